@@ -1,0 +1,22 @@
+"""Teach an agent from its recorded sessions: imitate good turns, correct mistakes by self-distillation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rwx_lightning.errors import InputError, NonFiniteError
+
+if TYPE_CHECKING:
+    from rwx_lightning.batching.batch import Batch
+    from rwx_lightning.batching.datamodule import SessionDataModule
+    from rwx_lightning.learning.module import OPSDModule
+
+__all__ = ["Batch", "InputError", "NonFiniteError", "OPSDModule", "SessionDataModule"]
+
+# Imported on first use: torch takes seconds to load, and `--help` does not need it.
+_HOMES = {"Batch": "batching.batch", "SessionDataModule": "batching.datamodule", "OPSDModule": "learning.module"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

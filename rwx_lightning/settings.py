@@ -1,0 +1,139 @@
+"""The valid values of every setting. Nothing here imports torch, so a mistake is reported at once."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+
+from rwx_lightning.errors import InputError, first_problem
+from rwx_lightning.sessions.schema import Outcome
+
+HINT_FORMAT = "\n\n<hint>\n{hint}\n</hint>"
+
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def validated(kind: type[S], /, **values: Any) -> S:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        key, cause = first_problem(error)
+        raise InputError(f"{key}: {cause}." if key else f"{cause}.") from None
+
+
+def _has_place_for_hint(text: str) -> str:
+    if text.count("{hint}") != 1:
+        raise ValueError("put {hint} in it exactly once")
+    return text
+
+
+def keeps_float32_weights(precision: str | None) -> str | None:
+    if precision in ("bf16-true", "16-true"):
+        raise ValueError(f"{precision} would round the trained weights and optimizer state; use bf16-mixed")
+    return precision
+
+
+class DataSettings(Settings):
+    path: UserPath
+    sessions_per_step: PositiveInt
+    max_tokens: PositiveInt
+    max_length: PositiveInt | None
+    long: Literal["drop", "window"]
+    val_fraction: float = Field(ge=0, lt=1)
+    default_outcome: Outcome | None
+    cache_dir: UserPath | None
+
+
+class TeacherSettings(Settings):
+    weights: Literal["live"] = "live"
+    hint_format: Annotated[str, AfterValidator(_has_place_for_hint)]
+    earlier_hints: bool
+
+
+class LossSettings(Settings):
+    kl_weight: NonNegative = Field(alias="lambda")
+    imitate: bool
+    correct_reasoning: bool
+
+    @model_validator(mode="after")
+    def _has_a_term(self) -> Self:
+        if not self.imitate and self.kl_weight == 0:
+            raise ValueError("loss.imitate is off and loss.lambda is 0, so nothing would be learned; raise lambda")
+        return self
+
+
+class ModelSettings(Settings):
+    name: str
+    chat_template: UserPath | None
+    template_kwargs: dict[str, Any]
+    activation_checkpointing: bool
+
+
+class PeftSettings(Settings):
+    name: Literal["lora", "none"]
+    default_lr: NonNegative
+    r: PositiveInt = 16
+    alpha: PositiveInt = 32
+    target_modules: str | list[str] = "all-linear"
+
+
+class OptimSettings(Settings):
+    name: Literal["adamw", "sgd"]
+    lr: NonNegative
+    weight_decay: NonNegative = 0.0
+    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
+
+
+class SchedulerSettings(Settings):
+    name: Literal["cosine", "constant"]
+    warmup_fraction: float = Field(0.0, ge=0, le=1)
+
+
+class TrainerSettings(Settings):
+    """Lightning's arguments. Those not listed are passed on as they are, and checked by Lightning."""
+
+    model_config = ConfigDict(extra="allow")
+
+    precision: Annotated[str | None, AfterValidator(keeps_float32_weights)]
+    max_epochs: PositiveInt | None
+    max_steps: PositiveInt | Literal[-1] | None
+    accumulate_grad_batches: PositiveInt
+    gradient_clip_val: NonNegative | None
+
+
+class LoggerSettings(Settings):
+    kind: Literal["wandb", "none"]
+    project: str | None = None
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: list[str] = []
+    offline: bool = False
+
+
+class CheckpointSettings(Settings):
+    every_steps: PositiveInt
+    keep: PositiveInt
+
+
+class TrainSettings(Settings):
+    run_dir: UserPath
+    seed: int = Field(ge=0, lt=2**32)
+    model: ModelSettings
+    peft: PeftSettings
+    data: DataSettings
+    loss: LossSettings
+    teacher: TeacherSettings
+    optim: OptimSettings
+    scheduler: SchedulerSettings
+    trainer: TrainerSettings
+    logger: LoggerSettings
+    checkpoint: CheckpointSettings
