@@ -1,0 +1,1 @@
+"""From sessions to batches: rendering, segments, the token cache, the epoch plan and prefix trees."""

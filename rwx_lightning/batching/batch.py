@@ -1,0 +1,137 @@
+"""A rank's share of a step, and its packing into micro-batches.
+
+Shapes: T targets, of which the last K are corrected; M tokens in the teacher's tree.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rwx_lightning.batching.encoder import Tokens
+from rwx_lightning.batching.paths import Segment, Turn, shared_length, target_tokens
+from rwx_lightning.batching.plan import Indices
+from rwx_lightning.batching.tree import Tree, build_tree, tree_size
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    """The turns of one forward and backward pass."""
+
+    session_ids: list[str]
+    targets: Tokens  # [T]
+    student: Tree
+    teacher: Tree | None
+    borrowed_from: Indices  # [M] The student's token with the same history, or -1 where the teacher computes its own.
+    faulty: NDArray[np.bool_]  # [K]
+    mistakes: int
+    unshared_tokens: int  # What one student pass and one teacher pass per segment would compute.
+
+    @property
+    def computed_tokens(self) -> int:
+        return len(self.student) + int((self.borrowed_from < 0).sum())
+
+
+def micro_batch(segments: Sequence[Segment], branch: bool = True) -> MicroBatch:
+    turns = sorted((turn for segment in segments for turn in segment.turns), key=lambda turn: bool(turn.teacher))
+    student = build_tree([turn.student for turn in turns], branch)
+    corrected = [turn for turn in turns if turn.teacher]
+    teacher = build_tree([turn.teacher for turn in corrected if turn.teacher], branch) if corrected else None
+
+    borrowed_from = np.full(len(teacher) if teacher else 0, -1)
+    if teacher and branch:
+        for turn, hinted, unhinted in zip(corrected, teacher.places, student.places[-len(corrected) :], strict=True):
+            before_hints = shared_length(teacher.tokens[hinted], turn.context)
+            borrowed_from[hinted[:before_hints]] = unhinted[:before_hints]
+        borrowed_from[teacher.reads] = -1  # Only keys and values can be borrowed, not predictions.
+
+    return MicroBatch(
+        session_ids=list(dict.fromkeys(segment.session_id for segment in segments)),
+        targets=target_tokens(turns),
+        student=student,
+        teacher=teacher,
+        borrowed_from=borrowed_from,
+        faulty=np.array([target in turn.faulty for turn in corrected for target in range(len(turn.targets))], bool),
+        mistakes=len(corrected),
+        unshared_tokens=sum(
+            _size(segment, False) + tree_size([turn.teacher for turn in segment.turns if turn.teacher], False)
+            for segment in segments
+        ),
+    )
+
+
+def _size(segment: Segment, branch: bool = True) -> int:
+    return tree_size([turn.student for turn in segment.turns], branch)
+
+
+def _by_prefix(segments: Sequence[Segment]) -> tuple[list[Segment], list[int]]:
+    """Segments with like beginnings side by side, and the length that each shares with the one before."""
+    ordered = sorted(segments, key=lambda segment: segment.turns[-1].context.tobytes())
+    contexts = [segment.turns[-1].context[:-1] for segment in ordered]
+    return ordered, [0, *map(shared_length, contexts, contexts[1:])][: len(ordered)]
+
+
+def share_of_rank(segments: Sequence[Segment], rank: int, world_size: int) -> list[Segment]:
+    """Cut a step into parts of about equal cost, keeping together the segments that share a prefix."""
+    ordered, shared = _by_prefix(segments)
+    costs = np.array([_size(segment) for segment in ordered]) - np.maximum(shared, [*shared[1:], 0])
+    owners = (np.cumsum(costs) - costs / 2) * world_size // costs.sum()
+    return [segment for segment, owner in zip(ordered, owners, strict=True) if owner == rank]
+
+
+class Batch:
+    """One rank's share of `sessions_per_step`. It may be empty.
+
+    `targets`, `ce_mask` and `kl_mask` run over the targets of `turns`, in order. Each turn pairs its
+    unhinted `context` with its `hinted_context`, which is None unless the turn is corrected.
+    """
+
+    def __init__(self, segments: list[Segment], max_tokens: int, epoch_tokens: Indices) -> None:
+        self.segments = segments
+        self.max_tokens = max_tokens
+        self.epoch_tokens = epoch_tokens  # [batches, 2] CE and KL tokens of each batch of the epoch, over all ranks.
+
+    @property
+    def session_ids(self) -> list[str]:
+        return list(dict.fromkeys(segment.session_id for segment in self.segments))
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [turn for segment in self.segments for turn in segment.turns]
+
+    @property
+    def targets(self) -> Tensor:
+        return torch.from_numpy(target_tokens(self.turns)).long()
+
+    @property
+    def kl_mask(self) -> Tensor:
+        return torch.tensor([bool(turn.teacher) for turn in self.turns for _ in turn.targets], dtype=torch.bool)
+
+    @property
+    def ce_mask(self) -> Tensor:
+        return ~self.kl_mask
+
+    def pack(self, *, imitate: bool = True, correct: bool = True, branch: bool = True) -> list[list[Segment]]:
+        """Group the turns of the chosen treatments so that each group's tree fits `max_tokens`, or is one segment."""
+        ordered, shared = _by_prefix(list(self._packing_units(imitate, correct, branch)))
+        groups: list[list[Segment]] = []
+        used = 0
+        for segment, common in zip(ordered, shared, strict=True):
+            size = _size(segment, branch)
+            used += size - common * branch
+            if not groups or used > self.max_tokens:
+                groups.append([])
+                used = size
+            groups[-1].append(segment)
+        return groups
+
+    def _packing_units(self, imitate: bool, correct: bool, branch: bool) -> Iterator[Segment]:
+        for session_id, turns in self.segments:
+            chosen = [turn for turn in turns if (correct if turn.teacher else imitate)]
+            # Rows share nothing, so nothing is lost when the rows of a segment go to different micro-batches.
+            for _, unit in groupby(chosen, key=lambda turn: 0 if branch else id(turn.student.path)):
+                yield Segment(session_id, list(unit))

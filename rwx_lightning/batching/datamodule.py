@@ -1,0 +1,187 @@
+"""The Lightning data module: from a sessions file to each rank's batches."""
+
+import os
+from collections.abc import Callable, Iterator
+from datetime import date
+from typing import Any, Literal
+
+import numpy as np
+from lightning.pytorch import LightningDataModule
+from platformdirs import user_cache_path
+from transformers import PretrainedConfig, PreTrainedTokenizerBase
+
+from rwx_lightning.batching import plan
+from rwx_lightning.batching.batch import Batch, share_of_rank
+from rwx_lightning.batching.preparation import DataReport, Preparation
+from rwx_lightning.batching.segments import TokenSettings
+from rwx_lightning.batching.store import Store
+from rwx_lightning.errors import InputError
+from rwx_lightning.sessions.schema import Outcome
+from rwx_lightning.settings import HINT_FORMAT, DataSettings, TeacherSettings, validated
+
+
+def context_length(config: PretrainedConfig) -> int | None:
+    length: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
+    return length
+
+
+class SessionDataModule(LightningDataModule):
+    """Reads recorded sessions and deals them into steps. It shards itself, so it needs no distributed sampler.
+
+    The arguments mean what the `train` keys of the same names do (docs/configuration.md), except that
+    `chat_template` is a template's source rather than a file.
+    """
+
+    store: Store
+    report: DataReport
+    train_sessions: plan.Indices
+    val_sessions: plan.Indices
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        tokenizer: PreTrainedTokenizerBase,
+        *,
+        sessions_per_step: int = 8,
+        max_tokens: int = 32_768,
+        max_length: int | None = None,
+        long: Literal["drop", "window"] = "drop",
+        val_fraction: float = 0.0,
+        default_outcome: Outcome | None = None,
+        chat_template: str | None = None,
+        template_kwargs: dict[str, Any] | None = None,
+        hint_format: str = HINT_FORMAT,
+        earlier_hints: bool = True,
+        correct_reasoning: bool = False,
+        seed: int = 0,
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        super().__init__()
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise InputError("model.name: the tokenizer is not backed by `tokenizers`; use one with a tokenizer.json.")
+        self.settings = validated(
+            DataSettings,
+            path=path,
+            sessions_per_step=sessions_per_step,
+            max_tokens=max_tokens,
+            max_length=max_length,
+            long=long,
+            val_fraction=val_fraction,
+            default_outcome=default_outcome,
+            cache_dir=cache_dir,
+        )
+        self.teacher = validated(TeacherSettings, hint_format=hint_format, earlier_hints=earlier_hints)
+        self.tokenizer, self.seed = tokenizer, seed
+        self._chat_template, self._template_kwargs = chat_template, dict(template_kwargs or {})
+        self._correct_reasoning = correct_reasoning
+        self._today = date.today()  # What the template's clock shows for the whole run.
+        self._prepared: Preparation | None = None
+
+    def setup(self, stage: str = "fit") -> None:
+        settings = self.settings
+        tokens = TokenSettings(
+            max_length=self.max_length,
+            long=settings.long,
+            template_kwargs=self._template_kwargs,
+            hint_format=self.teacher.hint_format,
+            earlier_hints=self.teacher.earlier_hints,
+            correct_reasoning=self._correct_reasoning,
+        )
+        preparation = Preparation(
+            settings.path, self.tokenizer, self._chat_template, settings.default_outcome, tokens, self._today
+        )
+        if preparation == self._prepared:
+            return
+        self.store, self.report = preparation.load(settings.cache_dir or user_cache_path("rwx_lightning"))
+        if not len(self.store):
+            reasons = ", ".join(f"{count} {reason}" for reason, count in self.report.sessions_left_out.items())
+            raise InputError(
+                f"data.path: {settings.path} has no trainable turn (sessions: {reasons or 'none'}); "
+                "add a successful session, or a flagged turn with a hint."
+            )
+        self.train_sessions, self.val_sessions = plan.split(
+            self.store.groups(), self.store.ce_tokens, self.store.kl_tokens, settings.val_fraction, self.seed
+        )
+        self._prepared = preparation
+
+    def require_targets(self, imitate: bool) -> None:
+        """Refuse training data that leaves the denominator empty."""
+        path = self.settings.path
+        if imitate and not self.store.ce_tokens[self.train_sessions].any():
+            raise InputError(
+                f"data.path: {path} has no turn to imitate, so teacher and student could agree by ignoring the "
+                "context; add successful sessions, or run the ablation +experiment=kl_only."
+            )
+        if not imitate and not self.store.kl_tokens[self.train_sessions].any():
+            raise InputError(f"data.path: {path} has no flagged turn with a hint; add some, or use +experiment=rft.")
+
+    @property
+    def max_length(self) -> int:
+        model = getattr(self.trainer.lightning_module, "model", None) if self.trainer else None
+        of_model = context_length(model.config) if model is not None else None
+        return self.settings.max_length or of_model or int(self.tokenizer.model_max_length)
+
+    def train_dataloader(self) -> "BatchLoader":
+        self.setup()
+        size = self.settings.sessions_per_step
+        return BatchLoader(
+            self, lambda epoch: plan.deal(self.train_sessions, self.store.ce_tokens, size, self.seed, epoch)
+        )
+
+    def val_dataloader(self) -> "BatchLoader | list[Batch]":
+        self.setup()
+        batches = plan.chunk(self.val_sessions, self.settings.sessions_per_step)
+        return BatchLoader(self, lambda epoch: batches, resumes=False) if batches else []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"today": self._today.isoformat(), "identity": self._identity()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._today = date.fromisoformat(state_dict["today"])
+        self.setup()
+        if self.trainer and self.trainer.state.fn != "fit":
+            return  # A checkpoint may be validated on any data.
+        for key, value in self._identity().items():
+            if state_dict["identity"][key] != value:
+                raise InputError(f"{key}: this differs from the checkpoint's; restore it, or start a new run.")
+
+    def _identity(self) -> dict[str, Any]:
+        """What decides the contents of each step."""
+        return {
+            "seed": self.seed,
+            "data.sessions_per_step": self.settings.sessions_per_step,
+            "data.val_fraction": self.settings.val_fraction,
+            "data.path (the tokenized sessions)": [self.report.digest, int(self.val_sessions.sum())],
+        }
+
+
+class BatchLoader:
+    """Yields this rank's share of each planned batch."""
+
+    def __init__(
+        self, data: SessionDataModule, batches_of_epoch: Callable[[int], list[plan.Indices]], resumes: bool = True
+    ) -> None:
+        self._data, self._batches_of_epoch, self._resumes = data, batches_of_epoch, resumes
+        self._length = len(batches_of_epoch(0))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Batch]:
+        trainer, store = self._data.trainer, self._data.store
+        rank, world_size = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        epoch = done = 0
+        if trainer and trainer.training and self._resumes:
+            epoch, done = trainer.current_epoch, trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        batches = self._batches_of_epoch(epoch)
+        tokens = np.array([(store.ce_tokens[batch].sum(), store.kl_tokens[batch].sum()) for batch in batches])
+        for batch in batches[done:]:
+            segments = [segment for session in batch for segment in store.segments(session)]
+            yield Batch(share_of_rank(segments, rank, world_size), self._data.settings.max_tokens, tokens)
+
+    # The position is read from the trainer's own progress. These tell Lightning that the loader does resume.
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        pass

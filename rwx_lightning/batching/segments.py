@@ -1,0 +1,198 @@
+"""Tokenize a session: the student's and the teacher's path for each turn, in segments that fit the length limit."""
+
+import json
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from transformers import PreTrainedTokenizerBase
+
+from rwx_lightning.batching.encoder import ContextEncoder, Encoder, Tokens
+from rwx_lightning.batching.paths import PathCollector, Segment, Turn
+from rwx_lightning.batching.rendering import Renderer, TurnText
+from rwx_lightning.batching.template import ChatMessage, ChatTemplate, TemplateError, Tools
+from rwx_lightning.sessions.routing import Treatment, trained_turns
+from rwx_lightning.sessions.schema import Session
+
+
+@dataclass(frozen=True)
+class TokenSettings:
+    """Every setting that changes a session's tokens."""
+
+    max_length: int
+    long: Literal["drop", "window"]
+    template_kwargs: dict[str, Any]
+    hint_format: str
+    earlier_hints: bool
+    correct_reasoning: bool
+
+
+class _Request(NamedTuple):
+    """A turn to train on. Its hint and faulty span are escaped, like the messages."""
+
+    hint: str | None
+    faulty_span: str | None
+
+
+@dataclass(frozen=True)
+class _Chat:
+    """A session, or a window of one, ready for the template."""
+
+    renderer: Renderer
+    tools: Tools
+    messages: list[ChatMessage]
+
+    def window(self, head: int, start: int) -> "_Chat":
+        return _Chat(self.renderer, self.tools, self.messages[:head] + self.messages[start:])
+
+
+class _Encoded(NamedTuple):
+    path: Tokens
+    prompt_length: int
+    start: int
+    faulty: range
+
+
+class SessionTokenizer:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, template: str, settings: TokenSettings) -> None:
+        self.counts: Counter[str] = Counter()  # Turns, by what became of them.
+        self._tokenizer, self._template, self._settings = tokenizer, template, settings
+        self._encoder = Encoder(tokenizer, template)
+        self._renderer = lru_cache(maxsize=256)(self._make_renderer)
+        self._tools = lru_cache(maxsize=256)(lambda text: self._encoder.escape(json.loads(text)))
+
+    def segments(self, session: Session) -> list[Segment]:
+        assert session.id is not None
+        escape = self._encoder.escape
+        renderer = self._renderer(json.dumps(self._settings.template_kwargs | (session.template_kwargs or {})))
+        messages = [renderer.template.chat_message(message, escape) for message in session.messages]
+        chat = _Chat(renderer, self._tools(json.dumps(session.tools)), messages)
+        pending = {}
+        for index, treatment in trained_turns(session).items():
+            message = session.messages[index]
+            hint = message.hint if treatment == Treatment.CORRECT else None
+            pending[index] = _Request(escape(hint), escape(message.faulty_span))
+
+        turns = self._turns(chat, pending)
+        segments, pending = [list(turns.values())], {i: pending[i] for i in pending if i not in turns}
+        if self._settings.long == "window":
+            segments += [list(self._turns(*window).values()) for window in self._windows(chat, pending)]
+        self.counts["past the length limit"] += len(turns) + len(pending) - sum(map(len, segments))
+        return [Segment(session.id, turns) for turns in segments if turns]
+
+    def _make_renderer(self, variables: str) -> Renderer:
+        template = ChatTemplate(self._tokenizer, self._template, self._encoder.escape(json.loads(variables)))
+        return Renderer(template, self._encoder.control_tokens)
+
+    def _turns(self, chat: _Chat, requests: dict[int, _Request]) -> dict[int, Turn]:
+        """The requested turns that fit the length limit with their whole history in `chat`."""
+        wanted = {index: not request.hint or self._settings.correct_reasoning for index, request in requests.items()}
+        # Templates drop old reasoning and nothing else, so without any a context can only grow.
+        only_grows = not any("reasoning_content" in message for message in chat.messages)
+        contexts, students, teachers = ContextEncoder(self._encoder), PathCollector(), PathCollector()
+        kept, corrected = [], {}
+        for index, text in zip(wanted, chat.renderer.turns(chat.messages, chat.tools, wanted), strict=True):
+            encoded = self._encode(contexts, text, requests[index].faulty_span)
+            if encoded is None:
+                if only_grows:
+                    break
+                continue
+            kept.append(index)
+            students.add(encoded.path, encoded.start)
+            if requests[index].hint:
+                corrected[index] = encoded
+            reasoning = chat.messages[index].get("reasoning_content", "").strip()
+            self.counts["reasoning not shown"] += reasoning not in text.opening + text.target
+
+        hints = {index: requests[index].hint or "" for index in corrected}
+        for encoded, context in zip(corrected.values(), self._hinted_contexts(chat, hints), strict=True):
+            prompt = contexts.encode(context)
+            if np.array_equal(prompt, encoded.path[: encoded.prompt_length]):
+                raise TemplateError("it does not show the message that a hint is appended to")
+            # The teacher scores the very ids that the student does.
+            path = np.concatenate([prompt, encoded.path[encoded.prompt_length :]])
+            teachers.add(path, len(prompt) + encoded.start - encoded.prompt_length)
+        hinted = dict(zip(corrected, teachers.spans(), strict=True))
+        return {
+            index: Turn(span, hinted[index], corrected[index].faulty) if index in corrected else Turn(span)
+            for index, span in zip(kept, students.spans(), strict=True)
+        }
+
+    def _encode(self, contexts: ContextEncoder, text: TurnText, faulty_span: str | None = None) -> _Encoded | None:
+        """None if the turn ends past the length limit."""
+        limit = self._settings.max_length
+        if sum(map(len, text)) > limit * self._encoder.longest_token:
+            return None
+        prompt = contexts.encode(text.context)
+        generated, offsets = self._encoder.encode_after(contexts.lead, text.opening + text.target)
+        if len(prompt) + len(generated) > limit:
+            return None
+        skipped = offsets.token_at(len(text.opening))
+        faulty = range(len(generated) - skipped)
+        if faulty_span:
+            # Inside a call's arguments the span may have been JSON-escaped.
+            forms = (faulty_span, json.dumps(faulty_span, ensure_ascii=False)[1:-1])
+            if form := next((form for form in forms if form in text.target), None):
+                start = len(text.opening) + text.target.rindex(form)
+                tokens = offsets.tokens_over(start, start + len(form))
+                faulty = range(tokens.start - skipped, tokens.stop - skipped)
+            self.counts["faulty span not found"] += form is None
+        return _Encoded(np.concatenate([prompt, generated]), len(prompt), len(prompt) + skipped, faulty)
+
+    def _hinted_contexts(self, chat: _Chat, hints: dict[int, str]) -> Iterator[str]:
+        shown_together = [hints] if self._settings.earlier_hints else [{i: hint} for i, hint in hints.items()]
+        for shown in filter(None, shown_together):
+            messages: list[ChatMessage] = []
+            wanted = {}
+            for index, message in enumerate(chat.messages[: max(shown) + 1]):
+                if index in shown:
+                    note = self._settings.hint_format.replace("{hint}", shown[index])
+                    if messages[-1]["role"] == "assistant":
+                        messages.append({"role": "user", "content": note.lstrip("\n")})
+                    else:
+                        messages[-1] = messages[-1] | {"content": messages[-1]["content"] + note}
+                    wanted[len(messages)] = True
+                messages.append(message)
+            yield from (text.context for text in chat.renderer.turns(messages, chat.tools, wanted))
+
+    def _windows(self, chat: _Chat, pending: dict[int, _Request]) -> Iterator[tuple[_Chat, dict[int, _Request]]]:
+        """Cover the pending turns with windows: the head of the session, then a recent stretch of it.
+
+        New turns fill at most half of the room after the head, so that each has recent history before it.
+        """
+        roles = [message["role"] for message in chat.messages]
+        head = roles.index("user") + 1 if "user" in roles else 1
+        # A stretch starts at an assistant turn, which keeps calls with their results and roles alternating.
+        cuts = [index for index, role in enumerate(roles) if role == "assistant" and index >= head]
+        limit = self._settings.max_length
+
+        def length(start: int, last: int) -> int:
+            text = chat.renderer.turn(chat.window(head, start).messages, chat.tools, head + last - start, True)
+            encoded = self._encode(ContextEncoder(self._encoder), text)
+            return len(encoded.path) if encoded else limit + 1
+
+        queue = [index for index in pending if cuts and index > cuts[0]]
+        while queue:
+            latest = bisect_left(cuts, queue[0]) - 1  # The shortest stretch that holds what the turn replied to.
+            least = length(cuts[latest], queue[0])
+            if least > limit:
+                queue.pop(0)
+                continue
+            half = (least + limit) // 2
+            count = _longest_run(len(queue), lambda n: length(cuts[latest], queue[n]) <= half)  # noqa: B023
+            taken, queue = queue[:count], queue[count:]
+            back = _longest_run(latest + 1, lambda n: length(cuts[latest - n], taken[-1]) <= limit)  # noqa: B023
+            start = cuts[latest - back + 1]
+            yield chat.window(head, start), {head + index - start: pending[index] for index in taken}
+
+
+def _longest_run(size: int, holds: Callable[[int], bool]) -> int:
+    """How many of `0, 1, ... size - 1` pass `holds`, given that 0 does. Doubling keeps the trials near the answer."""
+    high = 1
+    while high < size and holds(high):
+        high *= 2
+    return bisect_left(range(min(high, size)), True, lo=high // 2 + 1, key=lambda n: not holds(n))

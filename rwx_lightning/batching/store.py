@@ -1,0 +1,103 @@
+"""Tokenized sessions on disk, as a memory-mapped Arrow file with one row a session."""
+
+import hashlib
+from collections.abc import Iterable
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rwx_lightning.batching.encoder import Tokens
+from rwx_lightning.batching.paths import Segment, Span, Turn, shared_length
+
+_ROWS_PER_BATCH = 64
+_NUMBERS = pa.large_list(pa.int32())
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "group": pa.string(),
+        "ce_tokens": pa.int64(),
+        "kl_tokens": pa.int64(),
+        "longest_path": pa.int64(),
+        # A path is stored as the length it shares with the path before it, and the tail after that.
+        "shared": _NUMBERS,
+        "tails": pa.large_list(_NUMBERS),
+        # Per turn: segment; student path, start, stop; teacher path (-1 for none), start, stop; faulty start, stop.
+        "turns": pa.large_list(_NUMBERS),
+    }
+)
+
+
+def write_store(path: Path, sessions: Iterable[tuple[str | None, list[Segment]]]) -> str:
+    """Write each session's group and segments. Returns a digest of all that training will see of them."""
+    digest = hashlib.sha256()
+    rows = (_row(group, segments) for group, segments in sessions)
+    with pa.ipc.new_file(str(path), _SCHEMA) as writer:
+        while batch := list(islice(rows, _ROWS_PER_BATCH)):
+            writer.write_batch(pa.RecordBatch.from_pylist(batch, _SCHEMA))
+            for row in batch:
+                digest.update(repr((row["shared"], row["turns"])).encode() + b"".join(row["tails"]))
+    return digest.hexdigest()
+
+
+def _row(group: str | None, segments: list[Segment]) -> dict[str, Any]:
+    turns = [turn for segment in segments for turn in segment.turns]
+    spans = [turn.student for turn in turns] + [turn.teacher for turn in turns if turn.teacher]
+    paths = list({id(span.path): span.path for span in spans}.values())
+    numbers = {id(path): number for number, path in enumerate(paths)}
+    shared = [0, *map(shared_length, paths, paths[1:])]
+
+    def columns(span: Span | None) -> list[int]:
+        return [numbers[id(span.path)], span.start, span.stop] if span else [-1, 0, 0]
+
+    return {
+        "id": segments[0].session_id,
+        "group": group,
+        "ce_tokens": sum(len(turn.targets) for turn in turns if not turn.teacher),
+        "kl_tokens": sum(len(turn.targets) for turn in turns if turn.teacher),
+        "longest_path": max(map(len, paths)),
+        "shared": shared,
+        "tails": [path[length:].copy() for path, length in zip(paths, shared, strict=True)],
+        "turns": [
+            [number, *columns(turn.student), *columns(turn.teacher), turn.faulty.start, turn.faulty.stop]
+            for number, segment in enumerate(segments)
+            for turn in segment.turns
+        ],
+    }
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        self.ce_tokens: np.ndarray = self._table["ce_tokens"].to_numpy()
+        self.kl_tokens: np.ndarray = self._table["kl_tokens"].to_numpy()
+        self.longest_path = int(self._table["longest_path"].to_numpy().max(initial=0))
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
+        return Store, (self._path,)  # A spawned rank maps the file instead of receiving a copy.
+
+    def groups(self) -> list[str | None]:
+        groups: list[str | None] = self._table["group"].to_pylist()
+        return groups
+
+    def segments(self, session: int) -> list[Segment]:
+        paths: list[Tokens] = []
+        for shared, tail in zip(self._table["shared"][session].as_py(), self._table["tails"][session], strict=True):
+            tokens = tail.values.to_numpy()
+            paths.append(np.concatenate([paths[-1][:shared], tokens]) if shared else tokens)
+
+        def span(path: int, start: int, stop: int) -> Span:
+            return Span(paths[path], start, stop)
+
+        def turn(row: list[int]) -> Turn:
+            return Turn(span(*row[1:4]), span(*row[4:7]) if row[4] >= 0 else None, range(*row[7:]))
+
+        session_id = self._table["id"][session].as_py()
+        rows = self._table["turns"][session].as_py()
+        return [Segment(session_id, list(map(turn, rows))) for _, rows in groupby(rows, key=lambda row: row[0])]
