@@ -1,0 +1,1 @@
+"""From batches to gradients: tree attention, the student and teacher passes, the loss, the Lightning module."""

@@ -1,0 +1,96 @@
+"""The objective, computed from hidden states a chunk of targets at a time, so that no full logits tensor exists.
+
+    loss = (sum of CE over imitated tokens + lambda * sum of KL(teacher || student) over corrected tokens) / CE tokens
+
+Shapes: T targets, of which the last K are corrected; C targets in a chunk; E hidden size; V vocabulary.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rwx_lightning.batching.plan import Indices
+from rwx_lightning.learning.backbone import Head
+
+# Logits per chunk. Small on CPU, to stay near the cache; large on a GPU, to fill it.
+_CPU_CHUNK, _GPU_CHUNK = 2**23, 2**27
+
+
+def denominator(epoch_tokens: Indices, step: slice, steps_per_epoch: int, imitate: bool) -> float:
+    """The shared denominator of the optimizer step made of the batches `step`, from [batches, (CE, KL)] counts."""
+    ce_tokens, kl_tokens = epoch_tokens[step].sum(axis=0)
+    if not imitate:
+        return float(kl_tokens or 1)
+    return float(ce_tokens or epoch_tokens[:, 0].sum() / steps_per_epoch)
+
+
+def forward_kl(teacher: Tensor, student: Tensor) -> Tensor:
+    """KL(teacher || student) from log-probabilities: [C, V], [C, V] -> [C]."""
+    return (teacher.exp() * (teacher - student)).sum(-1)
+
+
+class Scores(NamedTuple):
+    loss: Tensor
+    logprob: Tensor  # [T] of each recorded token, without a hint. Its negative is the CE.
+    hinted_logprob: Tensor  # [K]
+    kl: Tensor  # [K]
+
+
+def score(
+    head: Head, student: Tensor, teacher: Tensor | None, targets: Tensor, ce_weight: float, kl_weight: float
+) -> Scores:
+    """`ce_weight * sum(CE) + kl_weight * sum(KL)`, from the student's [T, E] and the teacher's [K, E].
+
+    Each chunk's gradient is taken at once, while its logits exist, so they are neither kept nor computed twice.
+    """
+    total, corrected = len(targets), 0 if teacher is None else len(teacher)
+    imitated = total - corrected
+    size = max(1, (_CPU_CHUNK if student.is_cpu else _GPU_CHUNK) // head.vocabulary)
+    chunks = [
+        slice(start, min(start + size, stop))
+        for first, stop in ((0, imitated), (imitated, total))
+        for start in range(first, stop, size)
+    ]
+    with_gradient = torch.is_grad_enabled()
+    weights = [weight for weight in head.linear.parameters() if weight.requires_grad and with_gradient]
+    d_student, d_weights = torch.empty_like(student), [torch.zeros_like(weight) for weight in weights]
+    losses, logprob, hinted_logprob, kl = [], [], [], []
+
+    for chunk in chunks:
+        hidden, recorded = student[chunk].detach().requires_grad_(with_gradient), targets[chunk, None]
+        unhinted = head(hidden).log_softmax(-1)
+        of_recorded = unhinted.gather(-1, recorded)[:, 0]
+        if teacher is None or chunk.start < imitated:
+            loss = ce_weight * -of_recorded.sum()
+        else:
+            with torch.no_grad():
+                hinted = head(teacher[chunk.start - imitated : chunk.stop - imitated]).log_softmax(-1)
+            divergence = forward_kl(hinted, unhinted)
+            loss = kl_weight * divergence.sum()
+            hinted_logprob.append(hinted.gather(-1, recorded)[:, 0])
+            kl.append(divergence.detach())
+        if with_gradient:
+            with torch.autocast(student.device.type, enabled=False):
+                d_student[chunk], *d_chunk = torch.autograd.grad(loss, [hidden, *weights])
+            for d_weight, part in zip(d_weights, d_chunk, strict=True):
+                d_weight += part
+        losses.append(loss.detach())
+        logprob.append(of_recorded.detach())
+
+    loss = _KnownGradient.apply(torch.stack(losses).sum(), [d_student, *d_weights], student, *weights)
+    nothing = logprob[0][:0]
+    return Scores(loss, torch.cat(logprob), torch.cat([nothing, *hinted_logprob]), torch.cat([nothing, *kl]))
+
+
+class _KnownGradient(torch.autograd.Function):
+    """Joins a loss to the graph, given its gradient with respect to each input."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, gradients: list[Tensor], *inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(*gradients)
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(gradient * upstream for gradient in ctx.saved_tensors)

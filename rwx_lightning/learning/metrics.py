@@ -1,0 +1,90 @@
+"""Sums over micro-batches and ranks, and the metrics that are ratios of them."""
+
+import resource
+import sys
+from collections import Counter
+
+import torch
+from torch import distributed
+
+from rwx_lightning.batching.batch import MicroBatch
+from rwx_lightning.errors import NonFiniteError
+from rwx_lightning.learning.loss import Scores
+
+
+def _peak_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+class Totals:
+    def __init__(self) -> None:
+        self.sums: Counter[str] = Counter()
+        self.session_ids: list[str] = []
+        self.non_finite_ids: list[str] = []
+        self.peak_memory = 0
+
+    def add(self, micro: MicroBatch, scores: Scores) -> None:
+        logprob, hinted_logprob, kl = (values.cpu().double().numpy() for values in scores[1:])
+        imitated = len(logprob) - len(kl)
+        self.sums.update(
+            ce=-logprob[:imitated].sum(),
+            ce_tokens=imitated,
+            kl=kl.sum(),
+            kl_tokens=len(kl),
+            flagged_logprob=logprob[imitated:].sum(),
+            mistake_logprob=logprob[imitated:][micro.faulty].sum(),
+            mistake_logprob_hinted=hinted_logprob[micro.faulty].sum(),
+            mistakes=micro.mistakes,
+            computed_tokens=micro.computed_tokens,
+            unshared_tokens=micro.unshared_tokens,
+        )
+        self.session_ids += micro.session_ids
+        if not scores.loss.isfinite():
+            self.non_finite_ids += micro.session_ids
+
+    def over_ranks(self, device: torch.device) -> "Totals":
+        self.peak_memory = _peak_memory(device)
+        if not distributed.is_initialized():
+            return self
+        parts, whole = [self] * distributed.get_world_size(), Totals()
+        distributed.all_gather_object(parts, self)
+        for part in parts:
+            whole.sums.update(part.sums)
+            whole.session_ids += part.session_ids
+            whole.non_finite_ids += part.non_finite_ids
+            whole.peak_memory = max(whole.peak_memory, part.peak_memory)
+        return whole
+
+    def non_finite(self, what: str) -> NonFiniteError:
+        ids = list(dict.fromkeys(self.non_finite_ids or self.session_ids))
+        return NonFiniteError(
+            f"{what} is not finite, on sessions {', '.join(map(repr, ids))}. "
+            "Saved checkpoints are untouched. Check these sessions, or lower optim.lr."
+        )
+
+    def learning(self) -> dict[str, float]:
+        """A ratio with nothing under it is left out, rather than drawn as zero."""
+        sums = self.sums
+        metrics: dict[str, float] = {name: sums[name] for name in ("ce_tokens", "kl_tokens", "mistakes")}
+        ratios = {
+            "ce": (sums["ce"], sums["ce_tokens"]),
+            "kl": (sums["kl"], sums["kl_tokens"]),
+            "kl_share": (sums["kl_tokens"], sums["ce_tokens"] + sums["kl_tokens"]),
+            "mistake_logprob": (sums["mistake_logprob"], sums["mistakes"]),
+            "mistake_logprob_hinted": (sums["mistake_logprob_hinted"], sums["mistakes"]),
+            "hint_effect": (sums["mistake_logprob_hinted"] - sums["mistake_logprob"], sums["mistakes"]),
+            "flagged_logprob": (sums["flagged_logprob"], sums["kl_tokens"]),
+        }
+        return metrics | {name: float(total / count) for name, (total, count) in ratios.items() if count}
+
+    def performance(self, seconds: float) -> dict[str, float]:
+        computed, unshared = self.sums["computed_tokens"], self.sums["unshared_tokens"]
+        return {
+            "step_seconds": seconds,
+            "tokens_per_second": unshared / seconds,
+            "computed_tokens": computed,
+            "computation_saved": 1 - computed / unshared if unshared else 0.0,
+            "peak_memory_gb": self.peak_memory / 1e9,
+        }
