@@ -1,0 +1,4 @@
+name: adamw
+lr: ${peft.default_lr}
+weight_decay: 0.0
+betas: [0.9, 0.999]

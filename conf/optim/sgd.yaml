@@ -1,0 +1,2 @@
+name: sgd
+lr: ${peft.default_lr}

@@ -1,0 +1,2 @@
+name: none
+default_lr: 1.0e-5

@@ -1,0 +1,2 @@
+name: cosine
+warmup_fraction: 0.05

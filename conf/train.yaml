@@ -1,0 +1,56 @@
+# python -m rwx_lightning.train +experiment=opsd
+# Every key is explained in docs/configuration.md.
+defaults:
+  - _self_
+  - model: smollm2_135m
+  - peft: lora
+  - optim: adamw
+  - scheduler: cosine
+  - trainer: default
+  - logger: wandb
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+run_dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}
+seed: 0
+
+model:
+  name: ???
+  chat_template: null
+  template_kwargs: {}
+  activation_checkpointing: true
+
+data:
+  path: ${fixtures:}
+  default_outcome: null
+  val_fraction: 0.1
+  sessions_per_step: 8
+  max_tokens: 32768
+  max_length: null
+  long: drop
+  cache_dir: null
+
+loss:
+  lambda: 1.0
+  imitate: true
+  correct_reasoning: false
+
+teacher:
+  weights: live
+  hint_format: "\n\n<hint>\n{hint}\n</hint>"
+  earlier_hints: true
+
+checkpoint:
+  every_steps: 100
+  keep: 2
+
+hydra:
+  output_subdir: null
+  run:
+    dir: ${run_dir}
+  sweep:
+    dir: ${run_dir}
+    subdir: ${hydra.job.num}
+  help:
+    app_name: rwx_lightning.train
+    header: "Train an agent on its recorded sessions: python -m rwx_lightning.train +experiment=opsd\n"

@@ -1,0 +1,120 @@
+"""The run folder. Nothing in it is replaced before the run has proved to be the one that it holds."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from omegaconf import OmegaConf
+
+from rwx_lightning.errors import InputError
+
+_HEADER = "# The settings of an rwx_lightning training run.\n"
+
+# These change where, how fast or for how long a run trains, not what a step learns. The data is compared by its tokens.
+_FREE_ON_RESUME = re.compile(
+    r"run_dir|logger\..*|checkpoint\..*|model\.(activation_checkpointing|chat_template)|data\.(path|max_tokens|cache_dir)"
+    r"|trainer\.(?!accumulate_grad_batches|gradient_clip|limit_train_batches).*"
+)
+
+
+def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in config.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    """Have `write` make a file or folder beside `path`, then move it into place, so that no half of one is seen."""
+    draft, old = path.with_name(f".{path.name}.draft"), path.with_name(f".{path.name}.old")
+    for leftover in (draft, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    write(draft)
+    if path.is_dir():
+        path.rename(old)
+    draft.replace(path)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.jsonl"
+        self.summary = path / "summary.json"
+        self.model = path / "model"
+        self._checkpoints = path / "checkpoints"
+
+    def checkpoint(self, step: int) -> Path:
+        return self._checkpoints / f"step-{step:08d}.ckpt"
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self._checkpoints.glob("step-*.ckpt"))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"run_dir: another run is using {self.path}; wait for it, or name another.") from None
+        except OSError as error:
+            raise InputError(f"run_dir: cannot write to {self.path} ({error.strerror}); name another.") from None
+        with lock:
+            yield
+
+    def resume_point(self, config: dict[str, Any]) -> Path | None:
+        """The checkpoint to continue from, or None for a new run. Refuses a folder that either would damage."""
+        is_ours = self.config.is_file() and self.config.read_bytes().startswith(_HEADER.encode())
+        if is_ours and (checkpoints := self.checkpoints()):
+            before = flatten(OmegaConf.to_container(OmegaConf.load(self.config)))  # type: ignore[arg-type]
+            now = flatten(config)
+            for key in before | now:
+                if before.get(key) != now.get(key) and not _FREE_ON_RESUME.fullmatch(key):
+                    raise InputError(
+                        f"{key}: the run in {self.path} has {before.get(key)!r}, not {now.get(key)!r}; "
+                        "restore it to resume, or name a new run_dir."
+                    )
+            return checkpoints[-1]
+        precious = [self.model] if is_ours else [self.config, self.metrics, self.summary, self.model, self._checkpoints]
+        if found := next((path for path in precious if path.exists()), None):
+            raise InputError(f"run_dir: {found} exists, and there is no run to resume; name a new run_dir.")
+        return None
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        write_whole(self.config, lambda draft: draft.write_text(_HEADER + OmegaConf.to_yaml(config), encoding="utf-8"))
+
+    def read_summary(self) -> dict[str, Any]:
+        return json.loads(self.summary.read_bytes()) if self.summary.exists() else {}
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_whole(self.summary, lambda draft: draft.write_text(json.dumps(summary, indent=2) + "\n"))
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        """A last line that a kill cut short is not a row."""
+        text = self.metrics.read_text() if self.metrics.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drop the rows after `step`: a resumed run takes those steps again."""
+        rows = "".join(json.dumps(row) + "\n" for row in self.read_metrics() if row["step"] <= step)
+        write_whole(self.metrics, lambda draft: draft.write_text(rows))
+
+    def record(self, step: int, metrics: dict[str, float]) -> None:
+        """Start the row of `step`, or add to it if it is the last one."""
+        with self.metrics.open("r+b") as file:
+            end = file.seek(0, os.SEEK_END)
+            file.seek(max(0, end - 2**14))
+            last = b"".join(file.readlines()[-1:])
+            row: dict[str, float] = {"step": step}
+            if last and (previous := json.loads(last))["step"] == step:
+                row = previous
+                file.seek(end - len(last))
+            file.write(json.dumps(row | metrics).encode() + b"\n")
+            file.truncate()
