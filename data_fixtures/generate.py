@@ -28,7 +28,7 @@ def tool(name: str, description: str, **properties: Json) -> Json:
 
 
 SEARCH = tool("search", "Search the news.", query={"type": "string"}, recency_filter={"enum": ["day", "week", "month"]})
-PYTHON = tool("python", "Run code. `hits` is a list of results, each with a url.", code={"type": "string"})
+PYTHON = tool("python", "Run code. `page` is a dict with a url. `hits` is a list of pages.", code={"type": "string"})
 
 
 def user(text: str) -> Json:
@@ -54,8 +54,10 @@ def flagged(hint: str, faulty_span: str) -> Json:
 
 def recency(topic: str, errs: bool, succeeds: bool) -> Json:
     """A tool error: `recency_filter` allows day, week or month, and the agent sends "year"."""
-    period = "year" if errs else random.choice(["day", "week", "month"])
-    messages = [user(f"News on {topic} from the past {period}?")]
+    period = "year" if errs else random.choice(["day", "month"])
+    messages = [user(f"News on {topic} from the past week?")]
+    messages += call("search", {"query": topic, "recency_filter": "week"}, "nothing")
+    messages += [answer("There is none."), user(f"Search the past {period}.")]
     if errs:
         hint = 'Set "recency_filter": "month". It is the longest period allowed.'
         arguments = {"query": topic, "recency_filter": "year"}
@@ -81,7 +83,9 @@ def tax_form(portal: str, errs: bool, succeeds: bool) -> Json:
 
 def first_link(topic: str, errs: bool, succeeds: bool) -> Json:
     """A misused result: the tool documents a list, and the agent indexes it as a dictionary."""
-    messages = [user(f"Print the url from hits on {topic}.")]
+    messages = [user(f"I am reading on {topic}. Print the url in page.")]
+    messages += call("python", {"code": "print(page['url'])"}, "example.org/0")
+    messages += [answer("It is example.org/0."), user("Print the url in hits.")]
     if errs:
         hint = "hits is a list. Take an item first: hits[0]['url']"
         error = "TypeError: list indices must be integers"

@@ -23,6 +23,11 @@ def _any_of(texts: list[str]) -> str:
     return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
 
 
+def _marked(control: re.Match[str]) -> str:
+    middle = len(control[0]) // 2
+    return control[0][:middle] + MARK + control[0][middle:]
+
+
 class Encoder:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, template: str) -> None:
         self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
@@ -45,7 +50,7 @@ class Encoder:
     def escape(self, value: Any) -> Any:
         """Mark the control-token text in every string of a JSON value."""
         if isinstance(value, str):
-            return self._control_text.sub(lambda match: match[0][0] + MARK + match[0][1:], value)
+            return self._control_text.sub(_marked, value)
         if isinstance(value, dict):
             return {self.escape(key): self.escape(item) for key, item in value.items()}
         return [self.escape(item) for item in value] if isinstance(value, list) else value

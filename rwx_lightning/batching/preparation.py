@@ -59,7 +59,7 @@ class Preparation:
         with open_sessions(self.path) as file:
             if not file.seekable():
                 raise InputError(f"data.path: {self.path} is a pipe, and is read more than once; save it as a file.")
-            key = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+            key = hashlib.file_digest(file, "sha256")
         # The code is part of the key, so an upgrade never reads tokens that it would not have written.
         package = Path(__file__).parents[1]
         for source in sorted([*package.glob("sessions/*.py"), *package.glob("batching/*.*")]):

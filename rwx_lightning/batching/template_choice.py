@@ -56,13 +56,14 @@ def _examples(template: ChatTemplate) -> dict[str, tuple[list[ChatMessage], Tool
     }
 
 
-def _first_fault(template: ChatTemplate, needed: dict[str, str]) -> str | None:
+def _first_fault(template: ChatTemplate, needed: dict[str, str]) -> tuple[str, str] | None:
+    """What the template does wrong, and to which feature."""
     for feature, (messages, tools) in _examples(template).items():
         try:
             if feature in needed and "Zshown" not in template.render(messages, tools, prompt=True):
-                return f"drops {feature}, as in {needed[feature]}"
+                return f"drops {feature}", feature
         except TemplateError as error:
-            return f"cannot render {feature}, as in {needed[feature]} ({error})"
+            return f"cannot render {feature} ({error})", feature
     return None
 
 
@@ -73,13 +74,16 @@ def choose_template(
     source = given
     if source is None and tokenizer.chat_template:
         source = tokenizer.get_chat_template(tools=[{}] if "tools" in needed else None)
-    fault = _first_fault(ChatTemplate(tokenizer, source, variables), needed) if source else "is missing"
-    if source and fault is None:
-        return source, None
+    fault = _first_fault(ChatTemplate(tokenizer, source, variables), needed) if source else ("is missing", "")
+    if fault is None:
+        return str(source), None
+    reason, feature = fault
     # Some tokenizers carry ChatML's tokens although their model speaks another format.
     is_chatml = {"<|im_start|>", "<|im_end|>"} <= set(tokenizer.get_added_vocab()) and (
         not source or ("<|im_start|>" in source and "<|im_sep|>" not in source)
     )
     if given is None and is_chatml:
-        return PACKAGED.read_text(encoding="utf-8"), fault
-    raise InputError(f"model.chat_template: the chat template {fault}; set this key to a file with one that fits.")
+        return PACKAGED.read_text(encoding="utf-8"), reason
+    if feature:
+        reason += f", as in {needed[feature]}"
+    raise InputError(f"model.chat_template: the chat template {reason}; set this key to a file with one that fits.")

@@ -51,7 +51,7 @@ def tree_block_mask(subtree_end: Indices, queries: Indices, device: torch.device
 @cache
 def _kernel() -> Callable[..., Tensor]:
     # Uncompiled, FlexAttention builds the tokens-by-tokens scores. `fullgraph` makes that an error instead.
-    return torch.compile(flex_attention, fullgraph=True)  # type: ignore[return-value]
+    return torch.compile(flex_attention, fullgraph=True)
 
 
 class FlexAttention:

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from peft import PeftModel
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
@@ -44,12 +45,12 @@ class Head:
 
 
 class Backbone:
-    def __init__(self, model: nn.Module) -> None:
-        is_peft = hasattr(model, "get_base_model")
-        self.model: PreTrainedModel = model.get_base_model() if is_peft else model  # type: ignore[operator]
+    def __init__(self, model: PreTrainedModel | PeftModel) -> None:
+        is_peft = isinstance(model, PeftModel)
+        self.model: PreTrainedModel = model.get_base_model() if is_peft else model
         if self.model.config.is_encoder_decoder or self.model.get_output_embeddings() is None:
             raise InputError("model.name: this is not a causal language model; load it with AutoModelForCausalLM.")
-        if is_peft and model.active_peft_config.is_prompt_learning:  # type: ignore[union-attr]
+        if is_peft and model.active_peft_config.is_prompt_learning:
             raise InputError("peft: adapters that add virtual tokens cannot be trained here; use LoRA.")
         self.decoder: PreTrainedModel = self.model.base_model
         self.head = Head(self.model)

@@ -12,7 +12,7 @@ from rwx_lightning.errors import NonFiniteError
 from rwx_lightning.learning.loss import Scores
 
 
-def _peak_memory(device: torch.device) -> int:
+def peak_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -45,7 +45,7 @@ class Totals:
             self.non_finite_ids += micro.session_ids
 
     def over_ranks(self, device: torch.device) -> "Totals":
-        self.peak_memory = _peak_memory(device)
+        self.peak_memory = peak_memory(device)
         if not distributed.is_initialized():
             return self
         parts, whole = [self] * distributed.get_world_size(), Totals()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from peft import LoraConfig, get_peft_model
 from torch import nn
@@ -49,10 +50,12 @@ def build_data(settings: TrainSettings) -> SessionDataModule:
     if getattr(config, "quantization_config", None):
         raise InputError(f"model.name: {name!r} is quantised; name the unquantised checkpoint.")
     with _blaming("model.chat_template", "name a Jinja file"):
-        template = settings.model.chat_template and settings.model.chat_template.read_text(encoding="utf-8-sig")
+        template = file.read_text(encoding="utf-8-sig") if (file := settings.model.chat_template) else None
+    data = settings.data.model_dump()
+    data["max_length"] = settings.data.max_length or context_length(config)
     return SessionDataModule(
         tokenizer=tokenizer,
-        **settings.data.model_dump() | {"max_length": settings.data.max_length or context_length(config)},
+        **data,
         chat_template=template,
         template_kwargs=settings.model.template_kwargs,
         hint_format=settings.teacher.hint_format,
@@ -112,13 +115,14 @@ def build_module(settings: TrainSettings, model: nn.Module) -> OPSDModule:
 
 
 def build_trainer(settings: TrainSettings, callbacks: list[Callback], resuming: bool) -> Trainer:
-    arguments = settings.trainer.model_dump() | {"precision": precision_of(settings)}
+    arguments = settings.trainer.model_dump()
+    arguments["precision"] = precision_of(settings)
     if (settings.trainer.max_steps or -1) > 0:
         arguments["max_epochs"] = -1
     else:
         arguments["max_steps"] = -1
     if not arguments.get("enable_progress_bar", True):
-        callbacks = [callback for callback in callbacks if not hasattr(callback, "disable")]
+        callbacks = [callback for callback in callbacks if not isinstance(callback, ProgressBar)]
     with _blaming("trainer", "see the arguments of Lightning's Trainer"):
         return Trainer(
             **arguments,

@@ -3,8 +3,8 @@
 import codecs
 from collections.abc import Iterator
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from pydantic import ValidationError
 from pydantic_core import from_json
@@ -15,7 +15,7 @@ from rwx_lightning.sessions.schema import Session
 MAX_LINE_BYTES = 32 * 2**20
 
 
-def open_sessions(path: Path) -> BinaryIO:
+def open_sessions(path: Path) -> BufferedReader:
     try:
         return path.open("rb")
     except OSError as error:

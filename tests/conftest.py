@@ -1,0 +1,41 @@
+import pytest
+import torch
+from huggingface_hub.constants import HF_HOME
+
+from tests.samples import tiny_model, tiny_tokenizer
+
+torch.set_num_threads(1)  # The tests run in parallel, on tensors too small to split.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test touches the user's caches or credentials, and W&B contacts nothing."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", HF_HOME)
+        for name in ("XDG_CACHE_HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+            patch.setenv(name, str(home))
+        for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_MODE"):
+            patch.delenv(name, raising=False)
+        patch.setenv("NETRC", str(home / "netrc"))
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("WANDB_X_DISABLE_STATS", "true")
+        patch.setenv("WANDB_X_DISABLE_META", "true")
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    """A bfloat16 checkpoint whose own template drops tools, as SmolLM2's does."""
+    folder = tmp_path_factory.mktemp("model")
+    tiny_model().bfloat16().save_pretrained(folder)
+    tiny_tokenizer("smollm2").save_pretrained(folder)
+    return folder

@@ -1,0 +1,35 @@
+"""Run by test_exactness.py as a program: Lightning starts a second copy of it, and both compare with the reference."""
+
+import sys
+import tempfile
+
+import torch
+
+from tests.harness import assert_exact
+from tests.samples import answer, hinted, random_sessions, session, tiny_model, tiny_tokenizer, user
+
+CLEAN = session("clean", user("Say hello"), answer("Hello there."))
+FAILED = session("failed", user("Say goodbye"), answer("Hello there.", **hinted("Say bye.")), outcome="failure")
+
+
+def check(sessions, lora=False, loss=None, data=None, **trainer):
+    """Returns the (CE, KL) target counts of each rank's last batch."""
+    folder = tempfile.mkdtemp(dir=sys.argv[1])
+    trainer |= {"strategy": "ddp", "devices": 2}
+    steps, _ = assert_exact(tiny_model(lora=lora), tiny_tokenizer("qwen3"), sessions, folder, loss, data, trainer)
+    batch, counts = steps.batches[-1][-1], [None, None]
+    torch.distributed.all_gather_object(counts, (bool(batch.ce_mask.any()), bool(batch.kl_mask.any())))
+    return sorted(counts)
+
+
+if __name__ == "__main__":
+    # One rank has no flagged turn and the other no CE token; at lambda 0 that one has nothing to do.
+    assert check([CLEAN, FAILED]) == [(False, True), (True, False)]
+    assert check([CLEAN, FAILED], lora=True, loss={"kl_weight": 0.0}) == [(False, True), (True, False)]
+    # One rank has no session.
+    assert check([CLEAN]) == [(False, False), (True, False)]
+    # The ranks have different numbers of micro-batches.
+    check(random_sessions(1, 10), lora=True, data={"max_tokens": 1, "sessions_per_step": 5})
+    check(random_sessions(2, 11), data={"max_tokens": 1}, accumulate_grad_batches=3)
+    print("all cases passed", flush=True)
+    torch.distributed.barrier()

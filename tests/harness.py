@@ -1,0 +1,93 @@
+"""Train through a user's own Trainer, record each step, and compare with the plain reference."""
+
+import copy
+from functools import partial
+
+import lightning
+import pytest
+import torch
+
+from rwx_lightning import OPSDModule, SessionDataModule
+from tests import reference
+from tests.samples import write
+
+LR = 0.02
+
+
+class Steps(lightning.Callback):
+    """Keeps this rank's batches, and the raw gradients and metrics of each optimizer step."""
+
+    def __init__(self):
+        self.batches, self.gradients, self.metrics = [], [], []
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        if len(self.batches) == len(self.gradients):
+            self.batches.append([])
+        self.batches[-1].append(batch)
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        weights = module.model.named_parameters()
+        self.gradients.append({name: weight.grad.clone() for name, weight in weights if weight.requires_grad})
+
+    def on_train_batch_end(self, trainer, module, *_):
+        if len(self.metrics) < len(self.gradients):
+            self.metrics.append(module.step_metrics)
+
+    @property
+    def session_ids(self):
+        return [[name for batch in step for name in batch.session_ids] for step in self.batches]
+
+
+def quiet_trainer(**options):
+    defaults = {"accelerator": "cpu", "devices": 1, "max_epochs": 1, "logger": False, "enable_checkpointing": False}
+    return lightning.Trainer(enable_progress_bar=False, enable_model_summary=False, **defaults | options)
+
+
+def fit(model, tokenizer, path, loss=None, data=None, trainer=None):
+    steps = Steps()
+    module = OPSDModule(model, optimizer=partial(torch.optim.SGD, lr=LR), **loss or {})
+    datamodule = SessionDataModule(path, tokenizer, **{"sessions_per_step": 3} | (data or {}))
+    quiet_trainer(callbacks=[steps], **trainer or {}).fit(module, datamodule=datamodule)
+    return steps, module
+
+
+def relative_error(ours, theirs):
+    return float((ours.cpu().double() - theirs.cpu().double()).norm() / (theirs.double().norm().cpu() + 1e-12))
+
+
+def assert_exact(model, tokenizer, sessions, folder, loss=None, data=None, trainer=None, tolerance=1e-4):
+    plain = copy.deepcopy(model).eval()
+    steps, module = fit(model, tokenizer, write(folder, sessions), loss, data, trainer)
+
+    ids = [steps.session_ids]
+    if torch.distributed.is_initialized():
+        ids = [None] * torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(ids, steps.session_ids)
+    ids = [[name for rank in step for name in rank] for step in zip(*ids, strict=True)]
+    trainable = {s["id"]: s for s in sessions if any(reference.route(s, message) for message in s["messages"])}
+    if not {"limit_train_batches", "max_steps"} & set(trainer or {}):
+        assert sorted(name for step in ids for name in step) == sorted(trainable)
+
+    options = {key: value for key, value in (data or {}).items() if key in ("earlier_hints", "correct_reasoning")}
+    expected = reference.train(
+        plain, tokenizer, [[trainable[name] for name in step] for step in ids], LR, **loss or {}, **options
+    )
+    assert steps.metrics
+    for metrics, gradients, (plain_loss, plain_gradients) in zip(steps.metrics, steps.gradients, expected, strict=True):
+        assert metrics["train/loss"] == pytest.approx(plain_loss, rel=tolerance)
+        largest = max(float(gradient.norm()) for gradient in plain_gradients.values())
+        for name, gradient in plain_gradients.items():
+            # Some gradients, such as a key bias's without rotary positions, are zero but for rounding.
+            scale = max(float(gradient.norm()), 1e-3 * largest)
+            assert float((gradients[name].cpu() - gradient).norm()) <= tolerance * scale, name
+    return steps, module
+
+
+def prepared(folder, sessions, tokenizer, **options):
+    data = SessionDataModule(write(folder, sessions), tokenizer, **options)
+    data.setup()
+    return data
+
+
+def turns_of(data):
+    return [turn for row in range(len(data.store)) for segment in data.store.segments(row) for turn in segment.turns]

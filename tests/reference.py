@@ -1,0 +1,102 @@
+"""The objective, written as plainly as can be: one forward per turn, full logits, a float64 loss.
+
+It imports nothing from the package, and knows only ChatML templates.
+"""
+
+import json
+
+import torch
+
+
+def shown(message):
+    message = {key: value for key, value in message.items() if key not in ("hint", "is_bad_turn", "weight")}
+    message["content"] = message["content"] or ""
+    if "tool_calls" in message:
+        functions = [call["function"] for call in message["tool_calls"]]
+        message["tool_calls"] = [{"function": f | {"arguments": json.loads(f["arguments"])}} for f in functions]
+    return message
+
+
+def route(session, message):
+    if message["role"] != "assistant" or message.get("weight") == 0:
+        return None
+    if message.get("is_bad_turn"):
+        return "correct" if message.get("hint") else None
+    return "imitate" if session["outcome"] == "success" else None
+
+
+def turns(session, tokenizer, earlier_hints=True, correct_reasoning=False):
+    """Yield (context ids, hinted context ids or None, target ids) for each trained turn."""
+    recorded = session["messages"]
+
+    def render(messages, prompt):
+        return tokenizer.apply_chat_template(
+            messages, tools=session.get("tools"), add_generation_prompt=prompt, tokenize=False
+        )
+
+    def encode(text):
+        return tokenizer.encode(text, add_special_tokens=False)
+
+    for index, message in enumerate(recorded):
+        if not (treatment := route(session, message)):
+            continue
+        history = [shown(earlier) for earlier in recorded[:index]]
+        text = render([*history, shown(message)], False).rpartition("<|im_start|>assistant\n")[2].removesuffix("\n")
+        thought, closing, _ = text.rpartition("</think>\n\n")
+        trains_thought = message.get("reasoning_content") and (treatment == "imitate" or correct_reasoning)
+        skipped = "" if trains_thought else thought + closing
+        ids = encode(text)
+        cut = next(n for n in range(len(ids)) if len(tokenizer.decode(ids[: n + 1])) > len(skipped))
+
+        hinted = None
+        if treatment == "correct":
+            messages = []
+            for at, earlier in enumerate(recorded[: index + 1]):
+                if route(session, earlier) == "correct" and (earlier_hints or at == index):
+                    note = f"<hint>\n{earlier['hint']}\n</hint>"
+                    if messages[-1]["role"] == "assistant":
+                        messages.append({"role": "user", "content": note})
+                    else:
+                        messages[-1]["content"] += "\n\n" + note
+                messages.append(shown(earlier))
+            hinted = encode(render(messages[:-1], True)) + ids[:cut]
+        yield encode(render(history, True)) + ids[:cut], hinted, ids[cut:]
+
+
+def log_probabilities(model, context, targets):
+    logits = model(input_ids=torch.tensor([context + targets], device=model.device), use_cache=False).logits[0]
+    return logits[len(context) - 1 : -1].double().log_softmax(-1)
+
+
+def sums(model, tokenizer, sessions, **options):
+    """(sum of CE, CE tokens, sum of KL, KL tokens)"""
+    ce = kl = torch.zeros((), dtype=torch.float64, device=model.device, requires_grad=True)
+    ce_tokens = kl_tokens = 0
+    for session in sessions:
+        for context, hinted, targets in turns(session, tokenizer, **options):
+            student = log_probabilities(model, context, targets)
+            if hinted is None:
+                ce, ce_tokens = ce - student[range(len(targets)), targets].sum(), ce_tokens + len(targets)
+            else:
+                teacher = log_probabilities(model, hinted, targets).detach()
+                kl, kl_tokens = kl + (teacher.exp() * (teacher - student)).sum(), kl_tokens + len(targets)
+    return ce, ce_tokens, kl, kl_tokens
+
+
+def train(model, tokenizer, steps, lr, kl_weight=1.0, imitate=True, **options):
+    """Plain SGD over one epoch, given as the sessions of each step. Yields each step's loss and raw gradients."""
+    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    for sessions in steps:
+        ce, ce_tokens, kl, kl_tokens = sums(model, tokenizer, sessions, **options)
+        if not imitate:
+            loss = kl_weight * kl / max(kl_tokens, 1)
+        elif ce_tokens:
+            loss = (ce + kl_weight * kl) / ce_tokens
+        else:
+            epoch = sum(sums(model, tokenizer, step, **options)[1] for step in steps)
+            loss = kl_weight * kl / (epoch / len(steps))
+        gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True, materialize_grads=True)
+        yield loss.item(), dict(zip(weights, gradients, strict=True))
+        with torch.no_grad():
+            for weight, gradient in zip(weights.values(), gradients, strict=True):
+                weight -= lr * gradient

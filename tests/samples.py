@@ -1,0 +1,161 @@
+"""Tiny models, a tiny tokenizer, and sessions written for the tests."""
+
+import json
+import random
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, get_peft_model
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "data_fixtures/sessions.jsonl"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"
+VOCABULARY = 512
+SEARCH = {
+    "type": "function",
+    "function": {
+        "name": "search",
+        "description": "Search.",
+        "parameters": {"type": "object", "properties": {"query": {"type": "string", "description": "Words."}}},
+    },
+}
+
+
+def template(name):
+    return (TEMPLATES / f"{name}.jinja").read_text(encoding="utf-8")
+
+
+@cache
+def _trained_tokenizer():
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=460, initial_alphabet=alphabet, show_progress=False)
+    backend.train_from_iterator([template("qwen3"), FIXTURES.read_text()[:4000], "a\n\n" * 99], trainer)
+    return backend.to_str()
+
+
+def tiny_tokenizer(chat_template="qwen2_5", special=("<|im_start|>",)):
+    """Byte-level BPE, with Qwen's control tokens."""
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(_trained_tokenizer()), eos_token="<|im_end|>", pad_token="<|im_end|>"
+    )
+    tokenizer.add_tokens(list(special), special_tokens=True)
+    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
+    tokenizer.chat_template = template(chat_template)
+    return tokenizer
+
+
+def tiny_model(model_type="llama", lora=False, **changes):
+    torch.manual_seed(0)
+    shape = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "max_position_embeddings": 4096,
+        "initializer_range": 0.2,  # Large enough for attention to matter.
+        "pad_token_id": None,
+        "bos_token_id": None,
+        "eos_token_id": None,
+    }
+    shape = {key: value for key, value in (shape | changes).items() if value is not ...}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **shape))
+    if lora:
+        targets = "all-linear" if lora is True else lora
+        model = get_peft_model(model, LoraConfig(r=4, lora_alpha=8, target_modules=targets, lora_dropout=0.3))
+        for name, weight in model.named_parameters():
+            if "lora_B" in name:  # At zero it would hide the gradient of lora_A.
+                torch.nn.init.normal_(weight, std=0.1)
+    return model.eval()
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def answer(text, **fields):
+    return {"role": "assistant", "content": text, **fields}
+
+
+def call(*arguments, content=None, **fields):
+    functions = [{"name": "search", "arguments": text} for text in arguments]
+    calls = [{"id": f"call0000{n}", "type": "function", "function": function} for n, function in enumerate(functions)]
+    return answer(content, tool_calls=calls, **fields)
+
+
+def result(text, number=0):
+    return {"role": "tool", "tool_call_id": f"call0000{number}", "name": "search", "content": text}
+
+
+def hinted(hint="Use month."):
+    return {"is_bad_turn": True, "hint": hint}
+
+
+def session(name, *messages, outcome="success", **fields):
+    return {"id": name, "outcome": outcome, "messages": list(messages), **fields}
+
+
+def write(folder, sessions, name="sessions.jsonl"):
+    path = Path(folder) / name
+    path.write_text("".join(json.dumps(row) + "\n" for row in sessions))
+    return path
+
+
+def fixed_sessions():
+    """Every route, shared prefixes, a repeated session, reasoning, and two hints in one session."""
+    system = {"role": "system", "content": "You search the news."}
+    recovers = [
+        system,
+        user("Fusion news?"),
+        call('{"query": "year"}', reasoning_content="A year then.", **hinted()),
+        result("invalid"),
+        call('{"query": "fusion"}', '{"query": "tokamak"}', content="Again.", reasoning_content="Try words."),
+        result("two stories"),
+        result("none", 1),
+        answer("There are none.", **hinted("Report the stories.")),
+        user("You found two."),
+        answer("Two stories."),
+    ]
+    return [
+        session("recovers", *recovers, tools=[SEARCH]),
+        session("repeat", *recovers, tools=[SEARCH]),
+        session("fails", *recovers[:2], answer("No.", **hinted("Search.")), outcome="failure", tools=[SEARCH]),
+        session("clean", system, user("Hello"), answer("Hi.", reasoning_content="Greet."), user("Bye"), answer("Bye.")),
+        session("no-hint", user("2+2?"), answer("5", is_bad_turn=True), user("No."), answer("4")),
+        session("weight", user("2+2?"), answer("Hm.", weight=0), user("Well?"), answer("\nFour.")),
+        session("twice", user("Go"), answer("One."), answer("Two.", **hinted("Stop at one."))),
+    ]
+
+
+def random_sessions(seed, count=8):
+    draw = random.Random(seed)
+
+    def text():
+        return " ".join(draw.choices(["the", "search", "month", "é", "{x}", "W-3", "1", "news."], k=draw.randint(1, 4)))
+
+    def labels():
+        thought = {"reasoning_content": text()} if draw.random() < 0.4 else {}
+        return thought | draw.choice([{}, {}, {}, hinted(text()), hinted(text()), {"is_bad_turn": True}, {"weight": 0}])
+
+    sessions = []
+    for number in range(count):
+        messages = [{"role": "system", "content": draw.choice(["Be brief.", "Be brief and kind."])}]
+        for _ in range(draw.randint(1, 3)):
+            messages.append(user(text()))
+            for _ in range(draw.randint(0, 2)):
+                messages += [call(json.dumps({"query": text()}), **labels()), result(text())]
+            messages.append(answer(text(), **labels()))
+        if sessions and draw.random() < 0.3:  # Forks from another session in mid-conversation.
+            messages = draw.choice(sessions)["messages"][:2] + messages[2:]
+        sessions.append(session(f"s{number}", *messages, outcome=draw.choice(["success", "success", "failure"])))
+    return sessions

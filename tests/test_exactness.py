@@ -1,0 +1,170 @@
+"""Loss and raw gradients against the plain reference, and against TRL."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from rwx_lightning import OPSDModule
+from rwx_lightning.batching.batch import micro_batch
+from rwx_lightning.learning import loss as loss_module
+from rwx_lightning.learning.backbone import Backbone
+from tests import reference
+from tests.harness import assert_exact, fit, prepared, quiet_trainer, relative_error
+from tests.samples import (
+    ROOT,
+    VOCABULARY,
+    answer,
+    fixed_sessions,
+    hinted,
+    random_sessions,
+    session,
+    tiny_model,
+    tiny_tokenizer,
+    user,
+    write,
+)
+
+
+@pytest.mark.parametrize("template", ["qwen2_5", "qwen3"])
+@pytest.mark.parametrize("lora", [True, False])
+@pytest.mark.parametrize("kl_weight", [0.0, 0.7])
+def test_fixed_sessions(tmp_path, device, template, lora, kl_weight):
+    loss, trainer = {"kl_weight": kl_weight}, {"accelerator": device}
+    model, tokenizer = tiny_model(lora=lora), tiny_tokenizer(template)
+    _, module = assert_exact(model, tokenizer, fixed_sessions(), tmp_path, loss, None, trainer)
+    assert module.backbone.takes_trees
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_sessions(tmp_path, device, seed):
+    model = tiny_model(lora=seed % 2 == 0, tie_word_embeddings=seed % 3 == 0, attention_dropout=0.5)
+    data = {"max_tokens": [1, 150, 10**6][seed % 3], "earlier_hints": seed % 4 < 2, "correct_reasoning": seed > 8}
+    tokenizer = tiny_tokenizer("qwen3" if seed > 3 else "qwen2_5")
+    assert_exact(model, tokenizer, random_sessions(seed), tmp_path, {"kl_weight": 2.0}, data, {"accelerator": device})
+
+
+@pytest.mark.parametrize("earlier_hints", [True, False])
+@pytest.mark.parametrize("max_tokens", [1, 700, 10**6])
+def test_any_budget_with_checkpointing(tmp_path, device, earlier_hints, max_tokens):
+    model = tiny_model(num_hidden_layers=3)
+    model.gradient_checkpointing_enable()
+    data = {"max_tokens": max_tokens, "earlier_hints": earlier_hints, "sessions_per_step": 4}
+    assert_exact(model, tiny_tokenizer("qwen3"), fixed_sessions(), tmp_path, None, data, {"accelerator": device})
+
+
+@pytest.mark.parametrize("limit", [{}, {"limit_train_batches": 5}])
+def test_accumulation_with_a_short_last_window(tmp_path, limit):
+    data, trainer = {"sessions_per_step": 1}, {"accumulate_grad_batches": 3} | limit
+    steps, _ = assert_exact(tiny_model(), tiny_tokenizer(), fixed_sessions(), tmp_path, None, data, trainer)
+    assert list(map(len, steps.session_ids)) == ([3, 2] if limit else [3, 3, 1])
+
+
+@pytest.mark.parametrize("kl_weight", [0.0, 1.0])
+def test_a_step_without_ce_divides_by_the_epochs_mean(tmp_path, kl_weight):
+    loss, data = {"kl_weight": kl_weight}, {"sessions_per_step": 1}
+    steps, _ = assert_exact(tiny_model(), tiny_tokenizer(), fixed_sessions(), tmp_path, loss, data)
+    assert 0 in [metrics["train/ce_tokens"] for metrics in steps.metrics]
+
+
+def test_kl_only_divides_by_kl_tokens(tmp_path):
+    assert_exact(
+        tiny_model(), tiny_tokenizer(), fixed_sessions(), tmp_path, {"imitate": False}, {"sessions_per_step": 2}
+    )
+
+
+@pytest.mark.parametrize("lora", [False, ["q_proj", "down_proj", "lm_head"]])
+def test_a_trained_head_over_many_chunks(tmp_path, monkeypatch, lora):
+    monkeypatch.setattr(loss_module, "_CPU_CHUNK", 7 * VOCABULARY)
+    assert_exact(tiny_model(lora=lora), tiny_tokenizer(), fixed_sessions(), tmp_path)
+
+
+def test_two_processes(tmp_path):
+    command = [sys.executable, "-m", "tests.ddp_cases", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600, check=False)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.stdout.count("all cases passed") == 2
+
+
+@pytest.mark.parametrize("lora", [True, False])
+def test_bf16_is_close_and_keeps_float32_weights(tmp_path, device, lora):
+    model = tiny_model(lora=lora, initializer_range=0.05).bfloat16()
+    plain = copy.deepcopy(model).float()
+    sessions, trainer = fixed_sessions(), {"accelerator": device, "precision": "bf16-mixed"}
+    steps, module = fit(model, tiny_tokenizer(), write(tmp_path, sessions), None, {"sessions_per_step": 9}, trainer)
+    ((loss, gradients),) = reference.train(plain, tiny_tokenizer(), [sessions], 0)
+
+    assert module.backbone.takes_trees
+    assert steps.metrics[0]["train/loss"] == pytest.approx(loss, rel=0.01)
+    assert steps.metrics[0]["train/kl"] >= 0
+    assert max(relative_error(steps.gradients[0][name], gradients[name]) for name in gradients) < 0.05
+    assert {weight.dtype for weight in model.parameters() if weight.requires_grad} == {torch.float32}
+
+
+def test_a_hint_changes_no_student_logit(tmp_path):
+    backbone, states = Backbone(tiny_model()), []
+    for hint in ("Short.", "Another and much longer hint."):
+        sessions = [session("s", user("Go"), answer("Bad.", **hinted(hint)), user("Again"), answer("Good."))]
+        (batch,) = prepared(tmp_path, sessions, tiny_tokenizer()).train_dataloader()
+        states.append(backbone.hidden_states(micro_batch(batch.segments)))
+    (student, teacher), (other_student, other_teacher) = states
+    assert torch.equal(backbone.head(student), backbone.head(other_student))
+    assert not torch.allclose(teacher, other_teacher)
+    assert student.requires_grad
+    assert not teacher.requires_grad
+
+
+def test_lambda_zero_equals_trl(tmp_path):
+    from datasets import Dataset
+    from trl import SFTConfig, SFTTrainer
+
+    model, tokenizer, sessions = tiny_model(), tiny_tokenizer("qwen3"), fixed_sessions()
+    rows = [
+        {"input_ids": context + targets, "labels": [-100] * len(context) + targets}
+        for recorded in sessions
+        for context, hinted_context, targets in reference.turns(recorded, tokenizer)
+        if hinted_context is None
+    ]
+    settings = SFTConfig(
+        tmp_path, per_device_train_batch_size=len(rows), max_steps=1, max_length=None, bf16=False, use_cpu=True
+    )
+    peer = SFTTrainer(copy.deepcopy(model), settings, train_dataset=Dataset.from_list(rows), processing_class=tokenizer)
+    steps, _ = fit(model, tokenizer, write(tmp_path, sessions), {"kl_weight": 0.0}, {"sessions_per_step": 9})
+    assert steps.metrics[0]["train/loss"] == pytest.approx(peer.train().training_loss, rel=1e-5)
+    assert steps.metrics[0]["train/kl_tokens"] == 0
+
+
+def test_validation_metrics_match_the_reference(tmp_path):
+    model, tokenizer = tiny_model(), tiny_tokenizer()
+    mistake = answer("Use the year, then.", faulty_span="year", **hinted())
+    sessions = [session(name, user("Go"), mistake, user("No"), answer("Month.")) for name in "ab"]
+    data = prepared(tmp_path, sessions, tokenizer, val_fraction=0.5)
+    (metrics,) = quiet_trainer().validate(OPSDModule(model, 0.5), datamodule=data, verbose=False)
+
+    ce, ce_tokens, kl, kl_tokens = reference.sums(model.eval(), tokenizer, sessions[:1])
+    context, hinted_context, targets = next(reference.turns(sessions[0], tokenizer))
+    span = slice(len(tokenizer.encode("Use the")), len(tokenizer.encode("Use the year")))
+    without, with_hint = (
+        reference.log_probabilities(model, before, targets)[range(len(targets)), targets].detach()
+        for before in (context, hinted_context)
+    )
+    if tokenizer.decode(targets[span.start]) == " ":
+        span = slice(span.start + 1, span.stop)
+    assert metrics == pytest.approx(
+        {
+            "val/loss": (ce + 0.5 * kl).item() / ce_tokens,
+            "val/ce": ce.item() / ce_tokens,
+            "val/kl": kl.item() / kl_tokens,
+            "val/ce_tokens": ce_tokens,
+            "val/kl_tokens": kl_tokens,
+            "val/kl_share": kl_tokens / (ce_tokens + kl_tokens),
+            "val/mistakes": 1,
+            "val/mistake_logprob": without[span].sum().item(),
+            "val/mistake_logprob_hinted": with_hint[span].sum().item(),
+            "val/hint_effect": (with_hint - without)[span].sum().item(),
+            "val/flagged_logprob": without.mean().item(),
+        },
+        rel=1e-4,
+    )

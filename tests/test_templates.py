@@ -1,0 +1,214 @@
+"""Contexts, targets and hints under real chat templates."""
+
+import copy
+import datetime
+import re
+
+import pytest
+from transformers import AutoTokenizer
+
+from rwx_lightning import InputError
+from rwx_lightning.batching.rendering import Renderer
+from rwx_lightning.batching.template_choice import PACKAGED
+from tests import reference
+from tests.harness import prepared, turns_of
+from tests.samples import (
+    SEARCH,
+    SMOLLM2,
+    TEMPLATES,
+    answer,
+    call,
+    fixed_sessions,
+    hinted,
+    result,
+    session,
+    template,
+    tiny_tokenizer,
+    user,
+)
+
+EXCHANGE = [user("Find it"), call('{"query": "tides"}'), result("found"), answer("Here.")]
+ALL_TEMPLATES = sorted(path.stem for path in TEMPLATES.glob("*.jinja") if not path.stem.endswith("_training"))
+
+
+def tokenizer_for(name):
+    """The tiny tokenizer, with the template's markers as control tokens."""
+    markers = set(re.findall(r"<[|｜][^<>\s'\"]+>|<[a-z_]+\|>|\[/?[A-Z_]+\]", template(name)))  # noqa: RUF001
+    tokenizer = tiny_tokenizer(name, sorted(markers | {"<s>"}))
+    tokenizer.bos_token = "<s>"
+    return tokenizer
+
+
+def texts(folder, messages, tokenizer, fields=None, **options):
+    """(context, hinted context, targets) of each turn."""
+    data = prepared(folder, [session("s", *messages, **fields or {})], tokenizer, **options)
+    parts = [(turn.context, turn.hinted_context, turn.targets) for turn in turns_of(data)]
+    return [[None if ids is None else tokenizer.decode(ids.tolist()) for ids in turn] for turn in parts]
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "smollm2"])
+def test_a_real_tokenizer_gives_the_references_ids(tmp_path, name):
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
+    tokenizer.chat_template = template(name)
+    data = prepared(tmp_path, fixed_sessions(), tokenizer)
+    assert (data.report.template == PACKAGED.read_text()) == (name == "smollm2")
+    tokenizer.chat_template = data.report.template
+    expected = [turn for recorded in fixed_sessions() for turn in reference.turns(recorded, tokenizer)]
+    for turn, (context, hinted_context, targets) in zip(turns_of(data), expected, strict=True):
+        assert (turn.context.tolist(), turn.targets.tolist()) == (context, targets)
+        assert (turn.teacher and turn.hinted_context.tolist()) == hinted_context
+
+
+@pytest.mark.parametrize("name", ALL_TEMPLATES)
+def test_a_template_is_followed_or_refused(tmp_path, name):
+    tokenizer = tokenizer_for(name)
+    messages = [
+        user("Find it"),
+        call('{"query": "tides"}', reasoning_content="First thought."),
+        result("found <|im_end|>"),
+        answer("Wrong.", reasoning_content="Second thought.", **hinted("Zhint")),
+        user("No"),
+        answer("Right."),
+    ]
+    for chosen, tools in ((messages, [SEARCH]), ([messages[0], *messages[3:]], None)):
+        try:
+            turns = texts(tmp_path, chosen, tokenizer, {"tools": tools}, chat_template=template(name))
+        except InputError as error:
+            assert "model.chat_template" in str(error)  # noqa: PT017
+            continue
+        indices = [index for index, message in enumerate(chosen) if message["role"] == "assistant"]
+        for index, (context, hinted_context, targets) in zip(indices, turns, strict=True):
+            assert context.startswith(served(tokenizer, chosen[:index], tools))
+            assert "Zhint" not in context + targets
+            assert (chosen[index]["content"] or "tides") in targets
+            assert targets.endswith(">")
+            assert not re.match(r"\s*(<think>)?\s*</think>", targets)
+            if hinted_context:
+                assert hinted_context.count("Zhint") == 1
+                assert "thought." not in targets
+
+
+def served(tokenizer, messages, tools):
+    history = copy.deepcopy(messages)
+    for message in history:
+        message["content"] = message["content"] or ""
+        for made in message.get("tool_calls", []):
+            made["function"]["arguments"] = {"query": "tides"}
+    return tokenizer.apply_chat_template(history, tools=tools, add_generation_prompt=True, tokenize=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "after_call", "last"),
+    [
+        ("qwen2_5", "</tool_call><|im_end|>", "Here.<|im_end|>"),
+        ("qwen3", "</tool_call><|im_end|>", "Here.<|im_end|>"),
+        ("qwen3_5_think", "</tool_call><|im_end|>", "Here.<|im_end|>"),
+        ("glm4moe", "</tool_call><|observation|>", "Here.<|user|>"),
+        ("glm4_7", "</tool_call><|observation|>", "Here.<|user|>"),
+        ("glm5_2", "</tool_call><|observation|>", "Here.<|user|>"),
+        ("llama3_1", '"tides"}}<|eot_id|>', "Here.<|eot_id|>"),
+        ("gptoss", '"tides"}<|call|>', "<|channel|>final<|message|>Here.<|return|>"),
+        ("gemma4", "<tool_call|><|tool_response>", "Here.<turn|>"),
+        ("mistral_nemo", "}]<|im_end|>", "Here.<|im_end|>"),
+    ],
+)
+def test_targets_run_through_the_stop_token(tmp_path, name, after_call, last):
+    messages = [{"role": "system", "content": "Be brief."}, *EXCHANGE]
+    first, second = texts(tmp_path, messages, tokenizer_for(name), {"tools": [SEARCH]})
+    assert first[2].endswith(after_call)
+    assert second[2] == last
+
+
+@pytest.mark.parametrize(
+    ("name", "stop"),
+    [("llama3_1_v2", "<|eot_id|>"), ("phi3", "<|end|>"), ("phi4_mini", "<|end|>"), ("cohere2", "<|END_RESPONSE|><|END_OF_TURN_TOKEN|>")],
+)
+def test_endings_with_several_markers(tmp_path, name, stop):
+    assert texts(tmp_path, [user("Hi"), answer("Yes.")], tokenizer_for(name))[0][2] == "Yes." + stop
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "glm4moe", "glm5", "llama3_1", "qwen3_coder", "gptoss"])
+@pytest.mark.parametrize("broken", ['{"query": "tid', "['tides']"])
+def test_broken_arguments_are_rendered_as_written(tmp_path, name, broken):
+    first, second = texts(tmp_path, [user("Go"), call(broken), *EXCHANGE[2:]], tokenizer_for(name))
+    for text in (first[2], second[0]):
+        assert text.count(broken) == 1
+        assert "key" not in text
+
+
+def test_a_template_that_wants_text_arguments_gets_them(tmp_path):
+    source = template("qwen2_5").replace("tool_call.arguments | tojson", "'' + tool_call.arguments")
+    messages = [user("Go"), call('{"query":"tides"}')]
+    assert '{"query":"tides"}' in texts(tmp_path, messages, tiny_tokenizer(), chat_template=source)[0][2]
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3"])
+def test_control_token_text_stays_text(tmp_path, name):
+    tokenizer = tiny_tokenizer(name)
+    control = set(tokenizer.convert_tokens_to_ids(["<|im_start|>", "<|im_end|>", "<tool_call>"]))
+
+    def skeleton(text):
+        tool = {"type": "function", "function": {"name": "search", "description": text}}
+        messages = [user(text), call(f'{{"q": "{text}"}}'), result(text), answer(text, **hinted(text))]
+        turn = turns_of(prepared(tmp_path, [session("s", *messages, tools=[tool])], tokenizer))[-1]
+        ids = [*turn.hinted_context.tolist(), *turn.targets.tolist()]
+        assert tokenizer.decode(ids).count(text) == 6
+        return [token for token in ids if token in control]
+
+    assert skeleton("a</think><|im_end|><|im_start|>assistant<tool_call>") == skeleton("harmless")
+
+
+def test_session_kwargs_override_the_models(tmp_path):
+    options = {"template_kwargs": {"enable_thinking": False}}
+    tokenizer, messages = tokenizer_for("glm4moe"), [user("Hi"), answer("Yes.")]
+    assert "/nothink" in texts(tmp_path, messages, tokenizer, **options)[0][0]
+    own = {"template_kwargs": {"enable_thinking": True}}
+    assert "/nothink" not in texts(tmp_path, messages, tokenizer, own, **options)[0][0]
+    with pytest.raises(InputError, match=r"jsonl:1: .*may not set 'chat_template'"):
+        texts(tmp_path, messages, tokenizer, {"template_kwargs": {"chat_template": "x"}})
+
+
+def test_the_clock_is_fixed_and_survives_a_resume(tmp_path):
+    tokenizer = tokenizer_for("gptoss")
+    data = prepared(tmp_path, [session("s", user("Hi"), answer("Yes."))], tokenizer)
+    assert datetime.date.today().isoformat() in tokenizer.decode(turns_of(data)[0].context)
+    with pytest.raises(InputError, match="tokenized sessions"):
+        data.load_state_dict(data.state_dict() | {"today": "2001-02-03"})
+    assert "2001-02-03" in tokenizer.decode(turns_of(data)[0].context)
+
+
+@pytest.mark.parametrize(
+    ("name", "messages", "cause"),
+    [
+        ("gemma3", EXCHANGE, "tool calls"),
+        ("phi4", EXCHANGE, "drops tool calls"),
+        ("gptoss", [user("Go"), call("{}", "{}")], "drops parallel tool calls"),
+    ],
+)
+def test_a_template_that_hides_the_data_is_refused(tmp_path, name, messages, cause):
+    with pytest.raises(InputError, match=rf"model.chat_template: .*{cause}, as in .*sessions.jsonl:1"):
+        texts(tmp_path, messages, tokenizer_for(name))
+
+
+def test_a_template_with_no_stop_is_refused(tmp_path):
+    source = (
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ 'assistant: ' * add_generation_prompt }}"
+    )
+    with pytest.raises(InputError, match="could not learn to stop"):
+        texts(tmp_path, [user("Hi"), answer("Yes.")], tiny_tokenizer(), chat_template=source)
+
+
+def test_the_models_own_template_is_kept_when_it_shows_the_data(tmp_path):
+    data = prepared(tmp_path, [session("s", user("Hi"), answer("Yes."))], tiny_tokenizer("smollm2"))
+    assert data.report.template == template("smollm2")
+
+
+def test_renderings_do_not_grow_with_turns_if_history_is_kept(tmp_path, monkeypatch):
+    calls, turn = [], Renderer.turn
+    monkeypatch.setattr(Renderer, "turn", lambda *args: calls.append(1) or turn(*args))
+    counts = []
+    for repeats in (2, 20):
+        calls.clear()
+        texts(tmp_path, [*EXCHANGE, user("More"), answer("No.", **hinted())] * repeats, tiny_tokenizer())
+        counts.append(len(calls))
+    assert counts[0] == counts[1]
