@@ -9,6 +9,7 @@ from torch.nn.attention.flex_attention import flex_attention
 
 from rwx_lightning.batching.paths import Span
 from rwx_lightning.batching.tree import build_tree, tree_size
+from rwx_lightning.learning import attention_cpu
 from rwx_lightning.learning.attention_flex import TILE, FlexAttention, tree_block_mask
 from rwx_lightning.learning.tree_pass import attention_for
 from tests.harness import relative_error
@@ -63,7 +64,9 @@ def test_a_tree_holds_every_path_and_each_prefix_once(paths, branch):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_output_and_gradients(device, seed):
+def test_output_and_gradients(device, monkeypatch, seed):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: [1, 4, 3][seed % 3])  # Decides how the backward is cut up.
+    monkeypatch.setattr(attention_cpu, "_RANGE", 50)
     tree, queries, inputs = random_case(seed)
     ours = [tensor.to(device, copy=True).requires_grad_() for tensor in inputs]
     theirs = [tensor.double().requires_grad_() for tensor in inputs]

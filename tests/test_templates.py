@@ -121,7 +121,12 @@ def test_targets_run_through_the_stop_token(tmp_path, name, after_call, last):
 
 @pytest.mark.parametrize(
     ("name", "stop"),
-    [("llama3_1_v2", "<|eot_id|>"), ("phi3", "<|end|>"), ("phi4_mini", "<|end|>"), ("cohere2", "<|END_RESPONSE|><|END_OF_TURN_TOKEN|>")],
+    [
+        ("llama3_1_v2", "<|eot_id|>"),
+        ("phi3", "<|end|>"),
+        ("phi4_mini", "<|end|>"),
+        ("cohere2", "<|END_RESPONSE|><|END_OF_TURN_TOKEN|>"),
+    ],
 )
 def test_endings_with_several_markers(tmp_path, name, stop):
     assert texts(tmp_path, [user("Hi"), answer("Yes.")], tokenizer_for(name))[0][2] == "Yes." + stop

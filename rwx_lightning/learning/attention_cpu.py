@@ -3,6 +3,8 @@
 Shapes: Q queries, N keys, H query heads, G key/value heads, D head size.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,9 @@ from rwx_lightning.batching.plan import Indices
 # These are private, but the public operator returns no log-sum-exp and FlexAttention has no CPU backward.
 _forward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 _backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+
+# Keys to a strip, and queries to a thread, in one backward call. Larger outputs would each be mapped afresh.
+_STRIP, _RANGE = 256, 2048
 
 
 class Block(NamedTuple):
@@ -69,10 +74,34 @@ class _Attend(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, output, lse = ctx.saved_tensors
         d_query, d_key, d_value = map(_accumulator, (query, key, value))
-        for keys, queries, causal in ctx.blocks:
+        # The kernel gives each thread whole key/value heads. A batch of query ranges makes them come out even.
+        ways = torch.get_num_threads() // math.gcd(torch.get_num_threads(), key.shape[1])
+        for (keys, queries, causal), batch in (part for block in ctx.blocks for part in _batched(block, ways)):
+            g, q, o, total, d_q_all = (
+                tensor[0, :, queries].unflatten(1, (batch, -1)).transpose(0, 1)
+                for tensor in (grad, query, output, lse, d_query)
+            )
+            k, v = (tensor[:, :, keys].expand(batch, -1, -1, -1) for tensor in (key, value))
             # Given the merged output and log-sum-exp, a block's backward is its exact share of the whole.
-            g, q, o, total = (tensor[:, :, queries] for tensor in (grad, query, output, lse))
-            d_q, d_k, d_v = _backward(g, q, key[:, :, keys], value[:, :, keys], o, total, 0.0, causal, scale=ctx.scale)
-            d_query[:, :, queries] += d_q
-            d_key[:, :, keys], d_value[:, :, keys] = d_k, d_v
+            d_q, d_k, d_v = _backward(g, q, k, v, o, total, 0.0, causal, scale=ctx.scale)
+            d_q_all += d_q
+            d_key[0, :, keys] += d_k.sum(0)
+            d_value[0, :, keys] += d_v.sum(0)
         return d_query, d_key, d_value, None, None
+
+
+def _batched(block: Block, ways: int) -> Iterator[tuple[Block, int]]:
+    """Cut a block into small causal corners, and rectangles whose queries divide into `ways` equal ranges."""
+    keys, queries, causal = block
+    if ways == 1:
+        yield block, 1
+        return
+    strip = _STRIP if causal else keys.stop - keys.start
+    for start in range(keys.start, keys.stop, strip):
+        part = slice(start, min(start + strip, keys.stop))
+        first = queries.start + start - keys.start
+        rectangle = (queries.stop - first - (part.stop - start) * causal) // ways * ways
+        if first < queries.stop - rectangle:
+            yield Block(part, slice(first, queries.stop - rectangle), causal), 1
+        for stop in range(queries.stop, queries.stop - rectangle, -_RANGE * ways):
+            yield Block(part, slice(max(stop - _RANGE * ways, queries.stop - rectangle), stop), False), ways

@@ -4,7 +4,7 @@ Shapes: T targets, of which the last K are corrected; E hidden size; V vocabular
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +16,7 @@ from transformers import PreTrainedModel
 from rwx_lightning.batching.batch import MicroBatch
 from rwx_lightning.batching.tree import Tree
 from rwx_lightning.errors import InputError
+from rwx_lightning.learning.lora import fused_lora
 from rwx_lightning.learning.tree_pass import TreePass, reading_trees
 
 # Each is tested against the plain reference. Tokens meet only in full causal attention in all of them.
@@ -31,7 +32,7 @@ class Head:
     def __init__(self, model: PreTrainedModel) -> None:
         config = model.config.get_text_config()
         self.linear: nn.Module = model.get_output_embeddings()
-        self.vocabulary: int = config.vocab_size
+        self.vocabulary: int = model.get_output_embeddings().weight.shape[0]
         self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
         self._cap = getattr(config, "final_logit_softcapping", None)
 
@@ -82,9 +83,11 @@ class Backbone:
             return getattr(self.config, "max_position_embeddings", None)
         return None
 
-    def fitted(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def fitted(self) -> Iterator[None]:
         """Must enclose the backward too, since activation checkpointing runs the forward again there."""
-        return reading_trees(self.decoder) if self.takes_trees else nullcontext()
+        with fused_lora(self.decoder), reading_trees(self.decoder) if self.takes_trees else nullcontext():
+            yield
 
     def hidden_states(self, micro: MicroBatch, max_tokens: int = 0) -> tuple[Tensor, Tensor | None]:
         """The student's [T, E] and, with no gradient, the teacher's [K, E]."""

@@ -13,8 +13,8 @@ from torch import Tensor
 from rwx_lightning.batching.plan import Indices
 from rwx_lightning.learning.backbone import Head
 
-# Logits per chunk. Small on CPU, to stay near the cache; large on a GPU, to fill it.
-_CPU_CHUNK, _GPU_CHUNK = 2**23, 2**27
+# Logits per chunk. On CPU under 32 MiB, past which each would be mapped afresh; on a GPU enough to fill it.
+_CPU_CHUNK, _GPU_CHUNK = 8_000_000, 2**27
 
 
 def denominator(epoch_tokens: Indices, step: slice, steps_per_epoch: int, imitate: bool) -> float:
@@ -55,32 +55,34 @@ def score(
     with_gradient = torch.is_grad_enabled()
     weights = [weight for weight in head.linear.parameters() if weight.requires_grad and with_gradient]
     d_student, d_weights = torch.empty_like(student), [torch.zeros_like(weight) for weight in weights]
-    losses, logprob, hinted_logprob, kl = [], [], [], []
+    scratch = student.new_empty(
+        min(size, total), head.vocabulary, dtype=torch.promote_types(student.dtype, torch.float32)
+    )
+    logprob, hinted_logprob, kl = (scratch.new_empty(count) for count in (total, corrected, corrected))
 
     for chunk in chunks:
         hidden, recorded = student[chunk].detach().requires_grad_(with_gradient), targets[chunk, None]
-        unhinted = head(hidden).log_softmax(-1)
-        of_recorded = unhinted.gather(-1, recorded)[:, 0]
-        if teacher is None or chunk.start < imitated:
-            loss = ce_weight * -of_recorded.sum()
-        else:
-            with torch.no_grad():
-                hinted = head(teacher[chunk.start - imitated : chunk.stop - imitated]).log_softmax(-1)
-            divergence = forward_kl(hinted, unhinted)
-            loss = kl_weight * divergence.sum()
-            hinted_logprob.append(hinted.gather(-1, recorded)[:, 0])
-            kl.append(divergence.detach())
+        logits = head(hidden)
+        with torch.no_grad():
+            unhinted = torch.log_softmax(logits, -1, out=scratch[: len(hidden)])
+            logprob[chunk] = unhinted.gather(-1, recorded)[:, 0]
+            # For both terms, the gradient of the logits is the student's distribution minus the wanted one.
+            if teacher is None or chunk.start < imitated:
+                weight, d_logits = ce_weight, unhinted.exp_().scatter_(-1, recorded, logprob[chunk, None].expm1())
+            else:
+                rows = slice(chunk.start - imitated, chunk.stop - imitated)
+                hinted = head(teacher[rows]).log_softmax(-1)
+                hinted_logprob[rows], kl[rows] = hinted.gather(-1, recorded)[:, 0], forward_kl(hinted, unhinted)
+                weight, d_logits = kl_weight, unhinted.exp_().sub_(hinted.exp_())
         if with_gradient:
             with torch.autocast(student.device.type, enabled=False):
-                d_student[chunk], *d_chunk = torch.autograd.grad(loss, [hidden, *weights])
+                d_hidden, *d_chunk = torch.autograd.grad(logits, [hidden, *weights], d_logits)
+            d_student[chunk] = weight * d_hidden
             for d_weight, part in zip(d_weights, d_chunk, strict=True):
-                d_weight += part
-        losses.append(loss.detach())
-        logprob.append(of_recorded.detach())
+                d_weight.add_(part, alpha=weight)
 
-    loss = _KnownGradient.apply(torch.stack(losses).sum(), [d_student, *d_weights], student, *weights)
-    nothing = logprob[0][:0]
-    return Scores(loss, torch.cat(logprob), torch.cat([nothing, *hinted_logprob]), torch.cat([nothing, *kl]))
+    loss = ce_weight * -logprob[:imitated].sum() + kl_weight * kl.sum()
+    return Scores(_KnownGradient.apply(loss, [d_student, *d_weights], student, *weights), logprob, hinted_logprob, kl)
 
 
 class _KnownGradient(torch.autograd.Function):
