@@ -5,6 +5,7 @@ import tempfile
 
 import torch
 
+from rwx_lightning.learning import rehearsal
 from tests.harness import assert_exact
 from tests.samples import answer, hinted, random_sessions, session, tiny_model, tiny_tokenizer, user
 
@@ -30,6 +31,7 @@ if __name__ == "__main__":
     assert check([CLEAN]) == [(False, False), (True, False)]
     # The ranks have different numbers of micro-batches.
     check(random_sessions(1, 10), lora=True, data={"max_tokens": 1, "sessions_per_step": 5})
+    rehearsal.DEVICE_TYPES = ("cpu",)  # As on a GPU, where a backward precedes the first step.
     check(random_sessions(2, 11), data={"max_tokens": 1}, accumulate_grad_batches=3)
     print("all cases passed", flush=True)
     torch.distributed.barrier()

@@ -7,7 +7,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 
 from rwx_lightning import InputError, NonFiniteError, OPSDModule, SessionDataModule
-from tests.harness import LR, Steps, fit, quiet_trainer
+from rwx_lightning.learning import rehearsal
+from tests.harness import LR, Steps, assert_exact, fit, quiet_trainer
 from tests.samples import answer, fixed_sessions, hinted, session, tiny_model, tiny_tokenizer, user, write
 
 
@@ -81,6 +82,25 @@ def test_a_non_finite_loss_names_its_sessions_and_changes_no_weight(tmp_path):
     with pytest.raises(NonFiniteError, match=r"loss of step 1 is not finite, on sessions 'poisoned'\."):
         fit(model, tokenizer, write(tmp_path, sessions), None, {"max_tokens": 1})
     assert all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad)
+
+
+@pytest.mark.parametrize(("max_tokens", "key"), [(10**6, "data.max_tokens"), (1, "data.max_length")])
+def test_a_run_that_will_not_fit_fails_on_its_largest_micro_batch(tmp_path, monkeypatch, max_tokens, key):
+    def small_memory(module, args):
+        if args[0].shape[1] > 500:
+            raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(rehearsal, "DEVICE_TYPES", ("cpu",))
+    model = tiny_model()
+    model.get_input_embeddings().register_forward_pre_hook(small_memory)
+    sessions = [session(f"s{n}", user("Hi " * (500 if n == 77 else 1)), answer("Yes.")) for n in range(99)]
+    with pytest.raises(InputError, match=f"^{key}: .*does not fit"):
+        fit(model, tiny_tokenizer(), write(tmp_path, sessions), None, {"max_tokens": max_tokens})
+
+
+def test_the_rehearsal_leaves_no_trace(tmp_path, monkeypatch):
+    monkeypatch.setattr(rehearsal, "DEVICE_TYPES", ("cpu",))
+    assert_exact(tiny_model(), tiny_tokenizer(), fixed_sessions(), tmp_path)
 
 
 def test_data_with_nothing_to_imitate_is_refused(tmp_path):

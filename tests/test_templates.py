@@ -191,7 +191,7 @@ def test_the_clock_is_fixed_and_survives_a_resume(tmp_path):
     ],
 )
 def test_a_template_that_hides_the_data_is_refused(tmp_path, name, messages, cause):
-    with pytest.raises(InputError, match=rf"model.chat_template: .*{cause}, as in .*sessions.jsonl:1"):
+    with pytest.raises(InputError, match=rf"model.chat_template: .*{cause}.*, as in .*sessions.jsonl:1"):
         texts(tmp_path, messages, tokenizer_for(name))
 
 

@@ -1,7 +1,7 @@
 """The Lightning data module: from a sessions file to each rank's batches."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from typing import Any, Literal
 
@@ -168,15 +168,25 @@ class BatchLoader:
         return self._length
 
     def __iter__(self) -> Iterator[Batch]:
-        trainer, store = self._data.trainer, self._data.store
-        rank, world_size = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        epoch = done = 0
+        trainer, epoch, done = self._data.trainer, 0, 0
         if trainer and trainer.training and self._resumes:
             epoch, done = trainer.current_epoch, trainer.fit_loop.epoch_loop.batch_progress.current.ready
         batches = self._batches_of_epoch(epoch)
+        yield from self._load(batches, range(done, len(batches)))
+
+    def heaviest(self, count: int = 16) -> Iterator[Batch]:
+        """The first epoch's batches with the most tokens, and those with the longest sessions."""
+        batches = self._batches_of_epoch(0)
+        sizes = [self._data.store.stored_tokens[batch] for batch in batches]
+        ranked = [np.argsort([measure(size) for size in sizes])[-count:] for measure in (np.sum, np.max)]
+        return self._load(batches, np.union1d(*ranked))
+
+    def _load(self, batches: list[plan.Indices], chosen: Iterable[int]) -> Iterator[Batch]:
+        trainer, store = self._data.trainer, self._data.store
+        rank, world_size = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         tokens = np.array([(store.ce_tokens[batch].sum(), store.kl_tokens[batch].sum()) for batch in batches])
-        for batch in batches[done:]:
-            segments = [segment for session in batch for segment in store.segments(session)]
+        for index in chosen:
+            segments = [segment for session in batches[index] for segment in store.segments(session)]
             yield Batch(share_of_rank(segments, rank, world_size), self._data.settings.max_tokens, tokens)
 
     # The position is read from the trainer's own progress. These tell Lightning that the loader does resume.

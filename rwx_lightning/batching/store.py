@@ -20,6 +20,7 @@ _SCHEMA = pa.schema(
         "group": pa.string(),
         "ce_tokens": pa.int64(),
         "kl_tokens": pa.int64(),
+        "stored_tokens": pa.int64(),
         "longest_path": pa.int64(),
         # A path is stored as the length it shares with the path before it, and the tail after that.
         "shared": _NUMBERS,
@@ -57,6 +58,7 @@ def _row(group: str | None, segments: list[Segment]) -> dict[str, Any]:
         "group": group,
         "ce_tokens": sum(len(turn.targets) for turn in turns if not turn.teacher),
         "kl_tokens": sum(len(turn.targets) for turn in turns if turn.teacher),
+        "stored_tokens": sum(map(len, paths)) - sum(shared),
         "longest_path": max(map(len, paths)),
         "shared": shared,
         "tails": [path[length:].copy() for path, length in zip(paths, shared, strict=True)],
@@ -74,6 +76,7 @@ class Store:
         self._table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
         self.ce_tokens: np.ndarray = self._table["ce_tokens"].to_numpy()
         self.kl_tokens: np.ndarray = self._table["kl_tokens"].to_numpy()
+        self.stored_tokens: np.ndarray = self._table["stored_tokens"].to_numpy()  # About the size of its tree.
         self.longest_path = int(self._table["longest_path"].to_numpy().max(initial=0))
 
     def __len__(self) -> int:

@@ -1,14 +1,15 @@
 """The Lightning module: a student pass, a teacher pass and one loss, over the micro-batches of each batch."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
-from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -16,12 +17,15 @@ from torch.optim.lr_scheduler import LRScheduler
 from rwx_lightning.batching.batch import Batch, MicroBatch, micro_batch
 from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.batching.paths import Segment, Span, Turn
+from rwx_lightning.learning import rehearsal
 from rwx_lightning.learning.backbone import Backbone
 from rwx_lightning.learning.loss import Scores, denominator, score
 from rwx_lightning.learning.metrics import Totals
 from rwx_lightning.learning.probe import verify
 from rwx_lightning.learning.readiness import check_data, make_ready
 from rwx_lightning.settings import LossSettings, validated
+
+_log = logging.getLogger(__name__)
 
 # A rank with nothing to learn scores this at weight zero, because DDP waits for a gradient from every rank.
 _FILLER = [Segment("", [Turn(Span(np.zeros(3, np.int32), 1, 3))])]
@@ -60,7 +64,6 @@ class OPSDModule(LightningModule):
         self.val_metrics: dict[str, float] = {}
         self._totals, self._val_totals = Totals(), Totals()
         self._denominator, self._clock = 1.0, time.perf_counter()
-        self._verified_on: tuple[torch.device, str] | None = None
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         window = self.trainer.accumulate_grad_batches
@@ -73,7 +76,7 @@ class OPSDModule(LightningModule):
         # DDP averages over ranks and Lightning divides what we return by the window; both are undone here.
         scale = self.trainer.world_size / self._denominator
 
-        groups = batch.pack(imitate=self.imitate, correct=self.kl_weight > 0, branch=self.backbone.takes_trees)
+        groups = self._pack(batch)
         if not groups:
             return self._score(micro_batch(_FILLER), 0.0).loss
         loss = torch.zeros((), device=self.device)
@@ -93,6 +96,9 @@ class OPSDModule(LightningModule):
         for segments in batch.pack(branch=self.backbone.takes_trees):
             micro = micro_batch(segments, self.backbone.takes_trees)
             self._val_totals.add(micro, self._score(micro, 1.0))
+
+    def _pack(self, batch: Batch) -> list[list[Segment]]:
+        return batch.pack(imitate=self.imitate, correct=self.kl_weight > 0, branch=self.backbone.takes_trees)
 
     def _score(self, micro: MicroBatch, scale: float, max_tokens: int = 0) -> Scores:
         student, teacher = self.backbone.hidden_states(micro, max_tokens)
@@ -121,31 +127,34 @@ class OPSDModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         make_ready(self.model, self.trainer)
-        if self._verified_on is None or stage == "fit":
-            why_rows = self.backbone.why_rows if self._verified_on else None
-            self.backbone = Backbone(self.model)
-            self.backbone.why_rows = self.backbone.why_rows or why_rows
-        if isinstance(data := getattr(self.trainer, "datamodule", None), SessionDataModule):
-            check_data(data, self.backbone, self.imitate, training=stage == "fit")
+        self.backbone = Backbone(self.model)
+        if self._data:
+            check_data(self._data, self.backbone, self.imitate, training=stage == "fit")
+
+    @property
+    def _data(self) -> SessionDataModule | None:
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, SessionDataModule) else None
 
     def _verify(self) -> None:
-        if self._verified_on == (setting := (self.device, str(self.trainer.precision))):
-            return
-        was_training = self.model.training
         with self.trainer.precision_plugin.forward_context():
             verify(self.backbone)
-        self.model.train(was_training)
-        self._verified_on = setting
-        if not self.backbone.takes_trees:
-            rank_zero_info(f"This model takes one path per row, without sharing prefixes: {self.backbone.why_rows}.")
 
     def on_fit_start(self) -> None:
         self._totals = Totals()
         self._verify()
+        if self.backbone.why_rows and self.trainer.is_global_zero:
+            _log.warning("This model takes one path per row, so sessions share nothing: %s.", self.backbone.why_rows)
+        if self.device.type in rehearsal.DEVICE_TYPES and (data := self._data):
+            groups = (group for batch in data.train_dataloader().heaviest() for group in self._pack(batch))
+            micros = (micro_batch(group, self.backbone.takes_trees) for group in chain(groups, [_FILLER]))
+            largest = max(micros, key=lambda micro: len(micro.student))
+            rehearsal.rehearse(self, largest, lambda micro: self._score(micro, 0.0, data.settings.max_tokens).loss)
 
     def on_validation_start(self) -> None:
         self._val_totals = Totals()
-        self._verify()
+        if self.trainer.state.fn != "fit":
+            self._verify()
 
     # Metrics.
 
@@ -185,7 +194,7 @@ class OPSDModule(LightningModule):
             shown = name == "train/loss"
             self.log(name, float(value), prog_bar=shown, batch_size=1, sync_dist=name.startswith("val/"))
 
-    def _start_clock(self, *_: Any) -> None:
+    def _start_clock(self) -> None:
         """A step's time includes the wait for its data, but no validation or checkpoint before it."""
         if not self._totals.sums:
             self._clock = time.perf_counter()

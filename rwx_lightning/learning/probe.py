@@ -18,9 +18,12 @@ from rwx_lightning.learning.backbone import Backbone
 @torch.no_grad()
 def verify(backbone: Backbone) -> None:
     """Fall back from trees to rows if trees are wrong for this model, and refuse it if rows are wrong too."""
+    was_training = backbone.model.training
     if backbone.takes_trees and (fault := _fault(backbone)):
         backbone.why_rows = f"a trial tree failed: {fault}"
-    if not backbone.takes_trees and (fault := _fault(backbone)):
+    fault = None if backbone.takes_trees else _fault(backbone)
+    backbone.model.train(was_training)
+    if fault:
         raise InputError(
             f"model.name: this {backbone.model.config.model_type} model cannot be trained exactly: {fault}. "
             "See docs/models.md for the models that can."

@@ -24,7 +24,7 @@ class Tracker:
         # The terminal is not captured, since an error there may name a session.
         options = {"console": "off", "save_code": False, "disable_git": True, "silent": True}
         try:
-            mode = "offline" if settings.offline else wandb.setup().settings.mode
+            mode: Any = "offline" if settings.offline else wandb.setup().settings.mode
             if mode == "online" and not wandb.login(prompt=False, verify=False):
                 mode = "offline"
                 say(f"W&B has no API key, so it logs offline; `wandb sync {self._run_dir}/wandb/latest-run` uploads.")
