@@ -1,0 +1,55 @@
+"""Time one contender on one case. Called in a fresh process, so that its peak memory is its own."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks import ours, peers, workloads
+from benchmarks.clock import now
+from benchmarks.setups import LONGEST, Case, build_model
+from rwx_lightning import SessionDataModule
+from rwx_lightning.learning.metrics import peak_memory
+
+CONTENDERS = {
+    "ours": ours.step,
+    "A": peers.strongest,
+    "sft": peers.sft,
+    "sft_packed": partial(peers.sft, packing=True),
+    "sdft": peers.sdft,
+}
+
+
+def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
+    tokenizer, model = workloads.build_tokenizer(case, folder), build_model(case)
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def step(sessions: list[workloads.Json]) -> dict[str, float]:
+            data = SessionDataModule(
+                workloads.write(Path(scratch) / "step.jsonl", sessions),
+                tokenizer,
+                sessions_per_step=len(sessions),
+                max_tokens=case.max_tokens,
+                max_length=LONGEST,
+                cache_dir=scratch,
+            )
+            return CONTENDERS[contender](case, model, data)
+
+        start = now()
+        step(workloads.unrelated(2, 2000 if case.device == "cuda" else 200))
+        warm_up = now() - start
+        result = step(workloads.step_sessions(case, folder))
+    return result | {"warm_up_seconds": warm_up, "peak_gb": peak_memory(torch.device(case.device)) / 1e9}
+
+
+def matrix_rate(device: str) -> float:
+    """The best of ten large square matrix products, in operations a second."""
+    size, dtype = (8192, torch.bfloat16) if device == "cuda" else (2048, torch.float32)
+    left, right, product = torch.randn(3, size, size, dtype=dtype, device=device)
+    times = []
+    for _ in range(10):
+        start = now()
+        torch.mm(left, right, out=product)
+        times.append(now() - start)
+    return 2 * size**3 / min(times)

@@ -1,0 +1,95 @@
+"""How long it takes to get from a sessions file to the first step, against TRL's tokenization."""
+
+import itertools
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from benchmarks import workloads
+from benchmarks.setups import LONGEST, Case, build_model
+from rwx_lightning import SessionDataModule
+from rwx_lightning.learning.metrics import peak_memory
+
+_CASE = Case("retail", (), layers=1)
+
+
+def _prepare(path: Path, tokenizer, **options) -> float:
+    start = time.perf_counter()
+    data = SessionDataModule(path, tokenizer, max_length=LONGEST, cache_dir=path.parent, **options)
+    next(iter(data.train_dataloader()))
+    return time.perf_counter() - start
+
+
+def _copies(sessions: list[workloads.Json], count: int):
+    """Every message after the system prompt is made unlike any other, so that copies gain nothing from our cache."""
+    for number, session in zip(range(count), itertools.cycle(sessions)):
+        system, *messages = session["messages"]
+        messages = [message | {"content": f"{number}. {message['content'] or ''}"} for message in messages]
+        yield session | {"id": str(number), "messages": [system, *messages]}
+
+
+def against_trl(folder: Path, name: str, count: int = 1000) -> dict[str, float]:
+    from datasets import Dataset
+    from trl import SFTConfig, SFTTrainer
+
+    sessions = list(_copies(workloads.load(folder, name), count))
+    tokenizer, model = workloads.build_tokenizer(_CASE, folder), build_model(_CASE)
+    rows = [{key: session.get(key) for key in ("messages", "tools")} for session in sessions]
+    dataset = Dataset.from_list(rows, on_mixed_types="use_json")
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = _prepare(workloads.write(Path(scratch) / "sessions.jsonl", sessions), tokenizer)
+        settings = SFTConfig(scratch, max_length=None, assistant_only_loss=True, bf16=False, use_cpu=True)
+        start = time.perf_counter()
+        SFTTrainer(model, settings, train_dataset=dataset, processing_class=tokenizer)
+        return {"sessions": count, "ours_seconds": ours, "trl_seconds": time.perf_counter() - start}
+
+
+def at_scale(folder: Path, count: int) -> dict[str, float]:
+    """Short sessions, since the question is what grows with their number."""
+    tokenizer = workloads.build_tokenizer(_CASE, folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = workloads.write(Path(scratch) / "sessions.jsonl", _copies(workloads.unrelated(8, 200), count))
+        first, second = _prepare(path, tokenizer), _prepare(path, tokenizer)
+        peak = peak_memory(torch.device("cpu")) / 1e9
+        return {"file_gb": path.stat().st_size / 1e9, "seconds": first, "second_start_seconds": second, "peak_gb": peak}
+
+
+def by_turns(folder: Path, template: str) -> dict[str, float]:
+    """Seconds a session, at 100 tokens a turn, less the cost of starting."""
+    tokenizer, seconds = workloads.build_tokenizer(_CASE, folder), {}
+    for turns, count in ((3, 0), (3, 200), (30, 20), (300, 2)):
+        with tempfile.TemporaryDirectory() as scratch:
+            sessions = workloads.unrelated(count + 1, 100 * turns, turns)
+            path = workloads.write(Path(scratch) / "sessions.jsonl", sessions)
+            seconds[turns, count] = _prepare(path, tokenizer, chat_template=workloads.trl_template(template))
+    start = seconds.pop((3, 0))
+    return {
+        f"seconds_at_{turns}_turns": (total - start) / (count + (turns > 3))
+        for (turns, count), total in seconds.items()
+    }
+
+
+def answers(folder: Path) -> dict[str, float]:
+    seconds = {}
+    for name, argument in (("help_seconds", "--help"), ("setting_error_seconds", "loss.lambda=-1")):
+        with tempfile.TemporaryDirectory() as scratch:
+            start = time.perf_counter()
+            command = [sys.executable, "-m", "rwx_lightning.train", f"run_dir={scratch}", argument]
+            subprocess.run(command, capture_output=True, check=False)
+            seconds[name] = time.perf_counter() - start
+    return seconds
+
+
+MEASUREMENTS = {
+    "retail": (against_trl, "retail"),
+    "airline": (against_trl, "airline"),
+    "10000_sessions": (at_scale, 10_000),
+    "100000_sessions": (at_scale, 100_000),
+    "qwen2_5_turns": (by_turns, "qwen2_5"),
+    "qwen3_turns": (by_turns, "qwen3"),
+    "answers": (answers,),
+}
