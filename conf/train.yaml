@@ -47,9 +47,9 @@ checkpoint:
 hydra:
   output_subdir: null
   run:
-    dir: ${run_dir}
+    dir: ${folder:run_dir,${run_dir}}
   sweep:
-    dir: ${run_dir}
+    dir: ${folder:run_dir,${run_dir}}
     subdir: ${hydra.job.num}
   help:
     app_name: rwx_lightning.train

@@ -107,6 +107,8 @@ class TrainerSettings(Settings):
     max_steps: PositiveInt | Literal[-1] | None
     accumulate_grad_batches: PositiveInt
     gradient_clip_val: NonNegative | None
+    max_time: str | None  # Lightning checks the form of a string, but not that it is one.
+    limit_train_batches: PositiveInt | Annotated[float, Field(gt=0, le=1)] | None
 
 
 class LoggerSettings(Settings):

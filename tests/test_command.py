@@ -10,7 +10,7 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from rwx_lightning import train as train_command
 from rwx_lightning.batching.template_choice import PACKAGED
@@ -88,7 +88,9 @@ def test_a_run_fills_its_folder(train, model_folder, capsys, overrides):
     trained, base = (AutoModelForCausalLM.from_pretrained(folder) for folder in (run / "model", model_folder))
     assert not torch.allclose(trained.float()(tokens).logits, base.float()(tokens).logits, atol=1e-4)
     assert {weight.dtype for weight in load_file(next(run.glob("model/*.safetensors"))).values()} == {torch.float32}
-    assert AutoTokenizer.from_pretrained(run / "model").chat_template == PACKAGED.read_text()
+    tokenizer = AutoTokenizer.from_pretrained(run / "model")
+    assert tokenizer.chat_template == PACKAGED.read_text()
+    assert GenerationConfig.from_pretrained(run / "model").eos_token_id == tokenizer.encode("<|im_end|>")
 
 
 def test_max_steps_lifts_the_epoch_limit(train):
@@ -118,9 +120,34 @@ def test_the_printed_command_resumes_to_the_same_weights(train, capsys, stopped_
 
 def test_running_a_finished_run_again_changes_nothing(train):
     run = train("trainer.max_steps=2")
-    before = rows(run), files(run / "checkpoints"), (run / "summary.json").read_text()
+    (run / "model/mine.txt").write_text("Mine.")
+    before = files(run)
     train("trainer.max_steps=2")
-    assert (rows(run), files(run / "checkpoints"), (run / "summary.json").read_text()) == before
+    assert files(run) == before
+
+
+def test_a_run_can_be_lengthened_but_not_shortened(train, capsys):
+    train("trainer.max_steps=2")
+    rates = [row["train/lr"] for row in rows(train("trainer.max_steps=4", "trainer.val_check_interval=100"))]
+    assert rates[2:] == [row["train/lr"] for row in rows(train("trainer.max_steps=4", run_dir="whole"))][2:]
+    assert "already taken 4 steps" in refusal(train, capsys, "trainer.max_steps=3")
+
+
+def test_max_time_stops_at_the_end_of_a_step_and_starts_anew_on_resume(train):
+    for steps in (1, 2):
+        run = train("trainer.max_time=00:00:00:00", "trainer.accumulate_grad_batches=3")
+        assert len(rows(run)) == len(RunFolder(run).checkpoints()) == steps
+
+
+def test_damaged_files_are_named(train, model_folder, tmp_path, capsys):
+    (checkpoint,) = RunFolder(train("trainer.max_steps=1")).checkpoints()
+    shutil.copytree(model_folder, tmp_path / "cut")
+    for path in (checkpoint, tmp_path / "cut/model.safetensors"):
+        path.write_bytes(path.read_bytes()[:999])
+    capsys.readouterr()
+    assert f"{checkpoint} is damaged" in refusal(train, capsys)
+    assert "model.name: cannot load" in refusal(train, capsys, "model.name=cut", "run_dir=other")
+    assert "is an adapter" in refusal(train, capsys, "model.name=run/model", "run_dir=other")
 
 
 @pytest.mark.parametrize(
@@ -137,6 +164,11 @@ def test_running_a_finished_run_again_changes_nothing(train):
         ("model.chat_template=absent.jinja", "model.chat_template"),
         ("teacher.hint_format=nothing", "teacher.hint_format"),
         ("trainer.precision=bf16-true", "trainer.precision"),
+        ("trainer.max_time=5", "DD:HH:MM:SS"),
+        ("trainer.limit_val_batches=0.1", "limit_val_batches"),
+        ("trainer.limit_train_batches=0", "trainer.limit_train_batches"),
+        ("run_dir=cut.jsonl", "run_dir: cannot make"),
+        ("run_dir=null", "run_dir"),
         ("+trainer.no_such_option=1", "no_such_option"),
     ],
 )

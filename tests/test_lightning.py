@@ -103,6 +103,22 @@ def test_the_rehearsal_leaves_no_trace(tmp_path, monkeypatch):
     assert_exact(tiny_model(), tiny_tokenizer(), fixed_sessions(), tmp_path)
 
 
+def test_a_loader_without_its_data_module_is_refused(tmp_path):
+    data = SessionDataModule(write(tmp_path, fixed_sessions()), tiny_tokenizer())
+    with pytest.raises(InputError, match="datamodule="):
+        quiet_trainer().fit(OPSDModule(tiny_model()), data.train_dataloader())
+
+
+def test_an_adapter_does_not_resume_on_other_base_weights(tmp_path):
+    data = SessionDataModule(write(tmp_path, fixed_sessions()), tiny_tokenizer())
+    trainer = quiet_trainer()
+    trainer.fit(OPSDModule(tiny_model(lora=True)), datamodule=data)
+    trainer.save_checkpoint(tmp_path / "saved.ckpt")
+    other = OPSDModule(tiny_model(lora=True, initializer_range=0.1))
+    with pytest.raises(InputError, match="base weights differ"):
+        quiet_trainer(max_epochs=2).fit(other, datamodule=data, ckpt_path=tmp_path / "saved.ckpt")
+
+
 def test_data_with_nothing_to_imitate_is_refused(tmp_path):
     path = write(tmp_path, [session("s", user("Hi"), answer("No.", **hinted()), outcome="failure")])
     with pytest.raises(InputError, match=r"no turn to imitate.*kl_only"):

@@ -97,6 +97,10 @@ def test_virtual_tokens_are_refused(tmp_path):
     assert refusal(model, tmp_path).startswith("peft")
 
 
+def test_a_tokenizer_larger_than_the_model_is_refused(tmp_path):
+    assert "the model has only 300 tokens" in refusal(tiny_model(vocab_size=300), tmp_path)
+
+
 def test_16_bit_weights_are_refused(tmp_path):
     assert refusal(tiny_model(), tmp_path, precision="bf16-true").startswith("trainer.precision")
 

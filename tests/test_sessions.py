@@ -39,6 +39,8 @@ def line(*messages, **fields):
         (line(user("Hi"), answer(None, function_call={"name": "f"})), "tool_calls"),
         (line({"role": "secret"}), r"messages\[0\].role"),
         (line(user([{"type": "image_url", "image_url": "secret"}])), "only text"),
+        (line(answer([{"type": "reasoning", "text": "secret"}])), "only text"),
+        (line(user("Hi"), answer("No.", **hinted("secret" * 9999))), r"messages\[1\].hint: .*at most 20000"),
         (line(*[user("")] * (MAX_MESSAGES + 1)), "at most 20000"),
         (line(user("secret"), id="good"), "duplicate id 'good', first on line 1"),
     ],
@@ -70,6 +72,8 @@ def test_bom_crlf_and_blank_lines_change_nothing(tmp_path):
     [
         (answer("<think>\nWhy.\n</think>\n\nSo."), answer("So.", reasoning_content="Why.")),
         (answer("<think>\n\n</think>\n\nSo."), answer("So.")),
+        (answer("Why.\n</think>\n\nSo."), answer("So.", reasoning_content="Why.")),
+        (answer(None, refusal="No."), answer("No.", refusal="No.")),
         (answer("So.", reasoning="Why."), answer("So.", reasoning_content="Why.")),
         (answer([{"type": "text", "text": "S"}, {"type": "text", "text": "o."}]), answer("So.")),
         (answer("So.", role=" Assistant"), answer("So.")),
@@ -94,6 +98,7 @@ def test_ids_are_made_and_unknown_fields_kept(tmp_path):
         (answer("a", is_bad_turn=True), "context", "context"),
         (answer("a", **hinted("  ")), "context", "context"),
         (answer("a", weight=0, **hinted()), "context", "context"),
+        (answer("<think>cut off"), "context", "context"),
         (user("a"), "context", "context"),
     ],
 )

@@ -97,7 +97,8 @@ class SessionDataModule(LightningDataModule):
             reasons = ", ".join(f"{count} {reason}" for reason, count in self.report.sessions_left_out.items())
             raise InputError(
                 f"data.path: {settings.path} has no trainable turn (sessions: {reasons or 'none'}); "
-                "add a successful session, or a flagged turn with a hint."
+                f"add a successful session or a flagged turn with a hint, of at most {self.max_length:,} tokens "
+                "(data.max_length)."
             )
         self.train_sessions, self.val_sessions = plan.split(
             self.store.groups(), self.store.ce_tokens, self.store.kl_tokens, settings.val_fraction, self.seed

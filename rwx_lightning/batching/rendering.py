@@ -29,7 +29,7 @@ class TurnText(NamedTuple):
     target: str
 
 
-def _without_reasoning(message: ChatMessage) -> ChatMessage:
+def without_reasoning(message: ChatMessage) -> ChatMessage:
     return {key: value for key, value in message.items() if key not in ("reasoning_content", "thinking")}
 
 
@@ -74,7 +74,7 @@ class Renderer:
                 thoughtful = ""
             elif with_reasoning:
                 return TurnText(context, "", thoughtful)
-        bare, _ = self._generated(history, _without_reasoning(message), tools, context)
+        bare, _ = self._generated(history, without_reasoning(message), tools, context)
         opening, action = _split_empty_thinking(bare)
         if thoughtful:
             action = shared_end(thoughtful, action)

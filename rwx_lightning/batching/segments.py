@@ -13,7 +13,7 @@ from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.batching.encoder import ContextEncoder, Encoder, Tokens
 from rwx_lightning.batching.paths import PathCollector, Segment, Turn
-from rwx_lightning.batching.rendering import Renderer, TurnText
+from rwx_lightning.batching.rendering import Renderer, TurnText, without_reasoning
 from rwx_lightning.batching.template import ChatMessage, ChatTemplate, TemplateError, Tools
 from rwx_lightning.sessions.routing import Treatment, trained_turns
 from rwx_lightning.sessions.schema import Session
@@ -91,22 +91,20 @@ class SessionTokenizer:
     def _turns(self, chat: _Chat, requests: dict[int, _Request]) -> dict[int, Turn]:
         """The requested turns that fit the length limit with their whole history in `chat`."""
         wanted = {index: not request.hint or self._settings.correct_reasoning for index, request in requests.items()}
-        # Templates drop old reasoning and nothing else, so without any a context can only grow.
-        only_grows = not any("reasoning_content" in message for message in chat.messages)
         contexts, students, teachers = ContextEncoder(self._encoder), PathCollector(), PathCollector()
         kept, corrected = [], {}
         for index, text in zip(wanted, chat.renderer.turns(chat.messages, chat.tools, wanted), strict=True):
             encoded = self._encode(contexts, text, requests[index].faulty_span)
             if encoded is None:
-                if only_grows:
+                if not self._may_fit_later(chat, index):
                     break
                 continue
             kept.append(index)
             students.add(encoded.path, encoded.start)
             if requests[index].hint:
                 corrected[index] = encoded
-            reasoning = chat.messages[index].get("reasoning_content", "").strip()
-            self.counts["reasoning not shown"] += reasoning not in text.opening + text.target
+            for note, field in (("reasoning not shown", "reasoning_content"), ("text not shown", "content")):
+                self.counts[note] += chat.messages[index].get(field, "").strip() not in text.opening + text.target
 
         hints = {index: requests[index].hint or "" for index in corrected}
         for encoded, context in zip(corrected.values(), self._hinted_contexts(chat, hints), strict=True):
@@ -121,6 +119,11 @@ class SessionTokenizer:
             index: Turn(span, hinted[index], corrected[index].faulty) if index in corrected else Turn(span)
             for index, span in zip(kept, students.spans(), strict=True)
         }
+
+    def _may_fit_later(self, chat: _Chat, index: int) -> bool:
+        """A later context can be shorter than this turn's, but only by the reasoning that the template drops."""
+        bare = chat.renderer.template.render(list(map(without_reasoning, chat.messages[: index + 1])), chat.tools)
+        return self._encode(ContextEncoder(self._encoder), TurnText(bare, "", "")) is not None
 
     def _encode(self, contexts: ContextEncoder, text: TurnText, faulty_span: str | None = None) -> _Encoded | None:
         """None if the turn ends past the length limit."""

@@ -22,6 +22,7 @@ _SCHEMA = pa.schema(
         "kl_tokens": pa.int64(),
         "stored_tokens": pa.int64(),
         "longest_path": pa.int64(),
+        "largest_token": pa.int64(),
         # A path is stored as the length it shares with the path before it, and the tail after that.
         "shared": _NUMBERS,
         "tails": pa.large_list(_NUMBERS),
@@ -60,6 +61,7 @@ def _row(group: str | None, segments: list[Segment]) -> dict[str, Any]:
         "kl_tokens": sum(len(turn.targets) for turn in turns if turn.teacher),
         "stored_tokens": sum(map(len, paths)) - sum(shared),
         "longest_path": max(map(len, paths)),
+        "largest_token": max(path.max() for path in paths),
         "shared": shared,
         "tails": [path[length:].copy() for path, length in zip(paths, shared, strict=True)],
         "turns": [
@@ -78,6 +80,7 @@ class Store:
         self.kl_tokens: np.ndarray = self._table["kl_tokens"].to_numpy()
         self.stored_tokens: np.ndarray = self._table["stored_tokens"].to_numpy()  # About the size of its tree.
         self.longest_path = int(self._table["longest_path"].to_numpy().max(initial=0))
+        self.largest_token = int(self._table["largest_token"].to_numpy().max(initial=0))
 
     def __len__(self) -> int:
         return len(self._table)

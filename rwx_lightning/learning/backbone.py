@@ -51,8 +51,10 @@ class Backbone:
         self.model: PreTrainedModel = model.get_base_model() if is_peft else model
         if self.model.config.is_encoder_decoder or self.model.get_output_embeddings() is None:
             raise InputError("model.name: this is not a causal language model; load it with AutoModelForCausalLM.")
-        if is_peft and model.active_peft_config.is_prompt_learning:
-            raise InputError("peft: adapters that add virtual tokens cannot be trained here; use LoRA.")
+        adapter = model.active_peft_config if is_peft else None
+        if adapter and (adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None)):
+            raise InputError("peft: adapters that add tokens or react to them cannot be trained here; use plain LoRA.")
+        self.as_given = model
         self.decoder: PreTrainedModel = self.model.base_model
         self.head = Head(self.model)
         self.config = self.model.config.get_text_config()

@@ -15,14 +15,13 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from rwx_lightning.batching.batch import Batch, MicroBatch, micro_batch
-from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.batching.paths import Segment, Span, Turn
-from rwx_lightning.learning import rehearsal
+from rwx_lightning.learning import frozen, rehearsal
 from rwx_lightning.learning.backbone import Backbone
 from rwx_lightning.learning.loss import Scores, denominator, score
 from rwx_lightning.learning.metrics import Totals
 from rwx_lightning.learning.probe import verify
-from rwx_lightning.learning.readiness import check_data, make_ready
+from rwx_lightning.learning.readiness import check_data, data_of, make_ready
 from rwx_lightning.settings import LossSettings, validated
 
 _log = logging.getLogger(__name__)
@@ -128,13 +127,7 @@ class OPSDModule(LightningModule):
     def setup(self, stage: str) -> None:
         make_ready(self.model, self.trainer)
         self.backbone = Backbone(self.model)
-        if self._data:
-            check_data(self._data, self.backbone, self.imitate, training=stage == "fit")
-
-    @property
-    def _data(self) -> SessionDataModule | None:
-        data = getattr(self.trainer, "datamodule", None)
-        return data if isinstance(data, SessionDataModule) else None
+        check_data(data_of(self.trainer), self.backbone, self.imitate, training=stage == "fit")
 
     def _verify(self) -> None:
         with self.trainer.precision_plugin.forward_context():
@@ -145,7 +138,8 @@ class OPSDModule(LightningModule):
         self._verify()
         if self.backbone.why_rows and self.trainer.is_global_zero:
             _log.warning("This model takes one path per row, so sessions share nothing: %s.", self.backbone.why_rows)
-        if self.device.type in rehearsal.DEVICE_TYPES and (data := self._data):
+        if self.device.type in rehearsal.DEVICE_TYPES:
+            data = data_of(self.trainer)
             groups = (group for batch in data.train_dataloader().heaviest() for group in self._pack(batch))
             micros = (micro_batch(group, self.backbone.takes_trees) for group in chain(groups, [_FILLER]))
             largest = max(micros, key=lambda micro: len(micro.student))
@@ -211,18 +205,11 @@ class OPSDModule(LightningModule):
     def on_validation_end(self) -> None:
         self._start_clock()
 
-    # Checkpoints leave out frozen weights, which the model brings with it.
-
-    def _frozen(self) -> set[str]:
-        return {name for name, weight in self.named_parameters(remove_duplicate=False) if not weight.requires_grad}
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        for name in self._frozen():
-            checkpoint["state_dict"].pop(name, None)
+        frozen.leave_out(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        own = self.state_dict()
-        checkpoint["state_dict"] = {name: own[name] for name in self._frozen()} | checkpoint["state_dict"]
+        frozen.put_back(self, checkpoint)
 
 
 def _named(section: str, metrics: dict[str, float]) -> dict[str, float]:

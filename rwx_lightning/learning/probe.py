@@ -63,7 +63,7 @@ def _example_turns(vocabulary: int) -> list[Turn]:
 
 def _own_logits(backbone: Backbone, tokens: np.ndarray) -> Tensor:
     input_ids = torch.as_tensor(tokens, dtype=torch.long, device=backbone.decoder.device)
-    logits: Tensor = backbone.model(input_ids=input_ids[None], use_cache=False).logits[0]
+    logits: Tensor = backbone.as_given(input_ids=input_ids[None], use_cache=False).logits[0]
     return logits
 
 

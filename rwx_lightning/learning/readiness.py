@@ -37,11 +37,23 @@ def make_ready(model: nn.Module, trainer: Trainer) -> None:
                 setattr(module, name, 0.0)
 
 
+def data_of(trainer: Trainer) -> SessionDataModule:
+    """A loader passed on its own would not know its rank or epoch, and every rank would train on every session."""
+    if not isinstance(data := getattr(trainer, "datamodule", None), SessionDataModule):
+        raise InputError("OPSDModule needs the data module itself: pass datamodule=SessionDataModule(...).")
+    return data
+
+
 def check_data(data: SessionDataModule, backbone: Backbone, imitate: bool, training: bool) -> None:
     if (limit := backbone.position_limit) and data.store.longest_path > limit:
         raise InputError(
             f"data.max_length: a turn ends at token {data.store.longest_path:,}, hints included, but this model's "
             f"positions are fixed only up to {limit:,}; set a lower limit."
+        )
+    if data.store.largest_token >= backbone.head.vocabulary:
+        raise InputError(
+            f"model.name: the tokenizer gives id {data.store.largest_token:,}, but the model has only "
+            f"{backbone.head.vocabulary:,} tokens; use the model's own tokenizer, or resize its embeddings."
         )
     if training:
         data.require_targets(imitate)

@@ -1,16 +1,14 @@
 """Build the tokenizer, the data, the model and the trainer from the settings."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import ProgressBar
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from peft import LoraConfig, get_peft_model
 from torch import nn
 from torch.optim import SGD, AdamW, Optimizer
@@ -28,11 +26,11 @@ def _blaming(key: str, fix: str) -> Iterator[None]:
     """Report a library's complaint about a setting as a mistake in that key."""
     try:
         yield
-    except (OSError, ValueError, TypeError, ImportError, MisconfigurationException) as error:
+    except Exception as error:  # Hubs, file formats and trainers each raise their own kinds.
         raise InputError(f"{key}: {first_line(error).rstrip('.')}; {fix}.") from None
 
 
-def _loading_model(name: str) -> Any:
+def _loading_model(name: str) -> AbstractContextManager[None]:
     return _blaming(f"model.name: cannot load {name!r}", "name a causal language model's hub id or folder")
 
 
@@ -44,6 +42,8 @@ def _model_name(settings: TrainSettings) -> str:
 
 def build_data(settings: TrainSettings) -> SessionDataModule:
     name = _model_name(settings)
+    if Path(name, "adapter_config.json").exists() and not Path(name, "config.json").exists():
+        raise InputError(f"model.name: {name} is an adapter; merge it into its base, or resume its run with run_dir.")
     with _loading_model(name):
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
@@ -114,8 +114,10 @@ def build_module(settings: TrainSettings, model: nn.Module) -> OPSDModule:
     )
 
 
-def build_trainer(settings: TrainSettings, callbacks: list[Callback], resuming: bool) -> Trainer:
+def build_trainer(settings: TrainSettings, callbacks: list[Callback], batches: int, resuming: bool) -> Trainer:
     arguments = settings.trainer.model_dump()
+    if isinstance(interval := arguments.get("val_check_interval"), int) and interval > batches:
+        arguments["check_val_every_n_epoch"] = None  # Count the batches across epochs.
     arguments["precision"] = precision_of(settings)
     if (settings.trainer.max_steps or -1) > 0:
         arguments["max_epochs"] = -1

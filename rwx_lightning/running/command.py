@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import hydra
 from omegaconf import DictConfig, OmegaConf
@@ -22,7 +22,28 @@ def packaged(name: str) -> Path:
 
 FIXTURES = packaged("data_fixtures") / "sessions.jsonl"
 
+
+def _fail(error: Exception) -> NoReturn:
+    if os.environ.get("LOCAL_RANK", "0") == "0":  # Every rank meets the same error.
+        printable = (character if character.isprintable() else repr(character)[1:-1] for character in str(error))
+        print("Error:", "".join(printable), file=sys.stderr, flush=True)
+    sys.exit(1)
+
+
+def _made_folder(key: str, value: object) -> str:
+    """Hydra makes its output folder before a command starts, and would fail there with a traceback."""
+    if value in (None, ""):
+        _fail(InputError(f"{key}: name a folder."))
+    folder = Path(str(value)).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        _fail(InputError(f"{key}: cannot make the folder {folder} ({error.strerror}); name another."))
+    return str(folder)
+
+
 OmegaConf.register_new_resolver("fixtures", lambda: str(FIXTURES), replace=True)
+OmegaConf.register_new_resolver("folder", _made_folder, replace=True)
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
@@ -42,10 +63,7 @@ def command(name: str) -> Callable[[Callable[[dict[str, Any]], None]], Callable[
             try:
                 function(plain(config))
             except (InputError, NonFiniteError) as error:
-                if os.environ.get("LOCAL_RANK", "0") == "0":  # Every rank meets the same error.
-                    printable = (c if c.isprintable() else repr(c)[1:-1] for c in str(error))
-                    print("Error:", "".join(printable), file=sys.stderr, flush=True)
-                sys.exit(1)
+                _fail(error)
 
         app: Callable[[], None] = hydra.main(str(packaged("conf")), name, version_base="1.3")(guarded)
         return app

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,14 +33,15 @@ def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:
     """Have `write` make a file or folder beside `path`, then move it into place, so that no half of one is seen."""
-    draft, old = path.with_name(f".{path.name}.draft"), path.with_name(f".{path.name}.old")
-    for leftover in (draft, old):
-        shutil.rmtree(leftover, ignore_errors=True)
+    draft = path.with_name(f".{path.name}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
     write(draft)
-    if path.is_dir():
-        path.rename(old)
-    draft.replace(path)
-    shutil.rmtree(old, ignore_errors=True)
+    if path.is_dir():  # The user may have put files of their own in it.
+        for file in draft.iterdir():
+            file.replace(path / file.name)
+        draft.rmdir()
+    else:
+        draft.replace(path)
 
 
 class RunFolder:
@@ -81,6 +83,8 @@ class RunFolder:
                         f"{key}: the run in {self.path} has {before.get(key)!r}, not {now.get(key)!r}; "
                         "restore it to resume, or name a new run_dir."
                     )
+            if not zipfile.is_zipfile(checkpoints[-1]):
+                raise InputError(f"run_dir: {checkpoints[-1]} is damaged; remove it to resume from the one before.")
             return checkpoints[-1]
         precious = [self.model] if is_ours else [self.config, self.metrics, self.summary, self.model, self._checkpoints]
         if found := next((path for path in precious if path.exists()), None):

@@ -1,18 +1,12 @@
-"""The callbacks that fill the run folder and feed W&B while training runs."""
+"""Write a run's settings and metrics to its folder and to W&B."""
 
-import os
-from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
 
-from rwx_lightning.errors import NonFiniteError
 from rwx_lightning.learning.module import OPSDModule
-from rwx_lightning.running.folder import RunFolder, write_whole
+from rwx_lightning.running.folder import RunFolder
 from rwx_lightning.running.tracking import Tracker
-from rwx_lightning.settings import CheckpointSettings
 
 
 class Recorder(Callback):
@@ -21,18 +15,24 @@ class Recorder(Callback):
     def __init__(self, folder: RunFolder, config: dict[str, Any], module: OPSDModule, tracker: Tracker) -> None:
         self._folder, self._config, self._module, self._tracker = folder, config, module, tracker
         self._step = self.validated_at = -1
+        self._begun = False
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # By now the model and the data have passed every check, those against a checkpoint included.
-        if trainer.is_global_zero:
+    def _begin(self, trainer: Trainer) -> None:
+        """The first write waits until the model, the data and the trainer have passed every check."""
+        if trainer.is_global_zero and not self._begun:
+            self._begun = True
             self._folder.write_config(self._config)
             self._tracker.start()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._begin(trainer)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         self._step = checkpoint["global_step"]
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
+        self._begin(trainer)
         if trainer.is_global_zero:
             self._folder.rewind_metrics(self._step)
 
@@ -54,37 +54,3 @@ class Recorder(Callback):
             self._tracker.log(self._step, metrics)
             if self._step:
                 self._folder.record(self._step, metrics)
-
-
-class Checkpoints(Checkpoint):
-    """Saves every so many steps and at the last one, and only then deletes older checkpoints."""
-
-    def __init__(self, folder: RunFolder, settings: CheckpointSettings) -> None:
-        self._folder, self._settings = folder, settings
-        self._step = 0
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._step = trainer.global_step
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
-        if trainer.global_step == self._step:
-            return
-        step = self._step = trainer.global_step
-        if step % self._settings.every_steps and step < trainer.estimated_stepping_batches and not trainer.should_stop:
-            return
-        trained = [weight for weight in pl_module.parameters() if weight.requires_grad]
-        if not torch.nn.utils.get_total_norm(trained).isfinite():
-            raise NonFiniteError(f"The weights are not finite after step {step}, and were not saved. Lower optim.lr.")
-
-        def save(draft: Path) -> None:
-            trainer.save_checkpoint(draft, weights_only=False)
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-
-        path = self._folder.checkpoint(step)
-        if not trainer.is_global_zero:
-            trainer.save_checkpoint(path, weights_only=False)  # Every rank must call it; only the first writes.
-            return
-        write_whole(path, save)
-        for older in self._folder.checkpoints()[: -self._settings.keep]:
-            older.unlink()

@@ -18,6 +18,7 @@ console = Console(markup=False, emoji=False, highlight=False)
 _TURN_NOTES = {
     "past the length limit": "WARNING: {count:,} turns are left out, as they end past data.max_length={limit:,}{fix}.",
     "reasoning not shown": "WARNING: the chat template does not show the reasoning of {count:,} trained turns.",
+    "text not shown": "WARNING: the chat template drops or alters the text of {count:,} trained turns.",
     "faulty span not found": "{count:,} faulty spans are not in their turn's text, so the whole turn is measured.",
 }
 _SUMMARY_ROWS = {
@@ -56,7 +57,7 @@ def summarize(summary: dict[str, dict[str, float]], rows: list[dict[str, float]]
         section, rows = "val", [summary["before"], summary["after"]]
         headings = (f"Held-out sessions ({rows[0]['val/mistakes']:.0f} mistakes)", "before", "after")
     else:
-        section, headings = "train", ("Training steps (no session held out)", "first", "last")
+        section, headings = "train", ("Training steps (unlike sessions; none held out)", "first", "last")
     table = Table(*headings, "change", box=box.SIMPLE_HEAD)
     for column in table.columns[1:]:
         column.justify = "right"

@@ -21,7 +21,9 @@ def treatment(message: Message, outcome: Outcome | None) -> Treatment:
         return Treatment.CONTEXT
     if message.is_bad_turn:
         return Treatment.CORRECT if message.hint else Treatment.CONTEXT
-    return Treatment.IMITATE if outcome == "success" else Treatment.CONTEXT
+    # Imitating a turn that was cut off in mid-thought would teach the model to think and then say nothing.
+    cut_off = message.reasoning_content and not (message.content or message.tool_calls)
+    return Treatment.IMITATE if outcome == "success" and not cut_off else Treatment.CONTEXT
 
 
 def trained_turns(session: Session) -> dict[int, Treatment]:

@@ -1,14 +1,14 @@
 """The session format: OpenAI chat, plus outcomes, flags and hints. Unknown fields are kept."""
 
 import json
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MAX_MESSAGES = 20_000
+MAX_HINT_CHARACTERS = 20_000
 
-_INLINE_REASONING = re.compile(r"\s*<think>(.*?)(?:</think>\n*|\Z)", re.DOTALL)
+_TEXT_PARTS = ("text", "input_text", "output_text")
 
 
 def _keyword(value: Any) -> Any:
@@ -22,7 +22,10 @@ def _none_if_blank(value: Any) -> Any:
 def _join_parts(content: Any) -> Any:
     if not isinstance(content, list):
         return content
-    texts: list[Any] = [part.get("text") if isinstance(part, dict) else part for part in content]
+    texts: list[Any] = [
+        part.get("text") if isinstance(part, dict) and part.get("type", "text") in _TEXT_PARTS else part
+        for part in content
+    ]
     if not all(isinstance(text, str) for text in texts):
         raise ValueError("only text can be trained on; remove the other parts")
     return "".join(texts)
@@ -59,13 +62,14 @@ class Message(Record):
     content: Annotated[str | None, BeforeValidator(_join_parts)] = None
     reasoning_content: OptionalText = None
     reasoning: OptionalText = None
+    refusal: OptionalText = None
     name: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     is_error: bool | None = None
     weight: Literal[0, 1] | None = None
     is_bad_turn: bool | None = None
-    hint: OptionalText = None
+    hint: Annotated[str | None, Field(max_length=MAX_HINT_CHARACTERS), BeforeValidator(_none_if_blank)] = None
     faulty_span: OptionalText = None
 
     @model_validator(mode="after")
@@ -81,14 +85,18 @@ class Message(Record):
         return self
 
     @model_validator(mode="after")
-    def _gather_reasoning(self) -> Self:
+    def _gather_text(self) -> Self:
         if self.role != "assistant":
             return self
         if self.reasoning and not self.reasoning_content:
             self.reasoning_content, self.reasoning = self.reasoning, None
-        if self.content and (inline := _INLINE_REASONING.match(self.content)):
-            self.reasoning_content = self.reasoning_content or _none_if_blank(inline[1].strip("\n"))
-            self.content = self.content[inline.end() :]
+        self.content = self.content or self.refusal or self.content
+        thought, closed, rest = (self.content or "").partition("</think>")
+        # Where the prompt opens the block, only its end is logged.
+        opened_by_prompt = closed and not self.reasoning_content and "<think>" not in thought
+        if opened_by_prompt or thought.lstrip().startswith("<think>"):
+            thought = thought.lstrip().removeprefix("<think>").strip("\n")
+            self.reasoning_content, self.content = self.reasoning_content or _none_if_blank(thought), rest.lstrip("\n")
         return self
 
 

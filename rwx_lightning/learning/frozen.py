@@ -1,0 +1,32 @@
+"""Checkpoints leave out frozen weights, which the model brings with it, and keep a fingerprint of them."""
+
+import hashlib
+from typing import Any
+
+from torch import Tensor, nn
+
+from rwx_lightning.errors import InputError
+
+
+def _frozen(module: nn.Module) -> dict[str, Tensor]:
+    weights = module.named_parameters(remove_duplicate=False)
+    return {name: weight for name, weight in weights if not weight.requires_grad}
+
+
+def _fingerprint(weights: dict[str, Tensor]) -> str:
+    """Of a sample of each tensor, rounded so that the precision of the run does not change it."""
+    samples = [weight.flatten()[:: weight.numel() // 61 + 1].bfloat16().tolist() for weight in weights.values()]
+    return hashlib.sha256(repr(samples).encode()).hexdigest()
+
+
+def leave_out(module: nn.Module, checkpoint: dict[str, Any]) -> None:
+    weights = _frozen(module)
+    checkpoint["state_dict"] = {name: value for name, value in checkpoint["state_dict"].items() if name not in weights}
+    checkpoint["frozen_weights"] = _fingerprint(weights)
+
+
+def put_back(module: nn.Module, checkpoint: dict[str, Any]) -> None:
+    weights = _frozen(module)
+    if checkpoint["frozen_weights"] != _fingerprint(weights):
+        raise InputError("model.name: the base weights differ from the checkpoint's; restore them, or start a new run.")
+    checkpoint["state_dict"] |= weights
