@@ -6,9 +6,11 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
+from lightning.pytorch.callbacks import Timer
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
@@ -133,9 +135,10 @@ def test_a_run_can_be_lengthened_but_not_shortened(train, capsys):
     assert "already taken 4 steps" in refusal(train, capsys, "trainer.max_steps=3")
 
 
-def test_max_time_stops_at_the_end_of_a_step_and_starts_anew_on_resume(train):
+def test_max_time_stops_at_the_end_of_a_step_and_starts_anew_on_resume(train, monkeypatch):
+    monkeypatch.setattr(Timer, "start_time", lambda timer, stage: timer._start_time[stage] and time.monotonic() - 99)
     for steps in (1, 2):
-        run = train("trainer.max_time=00:00:00:00", "trainer.accumulate_grad_batches=3")
+        run = train("trainer.max_time=00:00:01:00", "trainer.accumulate_grad_batches=3")
         assert len(rows(run)) == len(RunFolder(run).checkpoints()) == steps
 
 
