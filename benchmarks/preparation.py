@@ -32,7 +32,7 @@ def _copies(sessions: list[workloads.Json], count: int):
         yield session | {"id": str(number), "messages": [system, *messages]}
 
 
-def against_trl(folder: Path, name: str, count: int = 1000) -> dict[str, float]:
+def against_trl(folder: Path, name: str, count: int = 400) -> dict[str, float]:
     from datasets import Dataset
     from trl import SFTConfig, SFTTrainer
 

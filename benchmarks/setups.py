@@ -43,25 +43,25 @@ class Case:
         return self.device == "cuda"
 
 
-_ALL = ("ours", "A", "sft", "sdft", "sft_packed")
 _PAIR = ("ours", "A")
+_UNPACKED = (*_PAIR, "sft", "sdft")
+_ALL = (*_UNPACKED, "sft_packed")
 _GPU = Case("retail", _PAIR, shape="Qwen3-8B", layers=36, device="cuda", checkpointing=True)
 
 SUITES = {
     "quick": {"airline": Case("airline", _ALL, sessions=2, layers=2)},
     "cpu": {
-        "retail": Case("retail", _ALL),
+        "retail": Case("retail", _UNPACKED),  # No two of its sessions fit in one packed row.
         "airline": Case("airline", _ALL),
         "short": Case("unrelated_200", _PAIR),
-        "long": Case("unrelated_16000", _PAIR, sessions=1),
+        "long": Case("unrelated_16000", _PAIR, sessions=1, checkpointing=True, max_tokens=16_384),
         "personal": Case("retail_personal", _PAIR, sessions=4),
         "reasoning": Case("retail_reasoning", _PAIR, sessions=2),
         "budget_32768": Case("retail", ("ours",), max_tokens=32_768),
         "budget_16384": Case("retail", ("ours",), max_tokens=16_384),
-        "full_depth": Case("airline", _PAIR, sessions=2, layers=30, checkpointing=True, max_tokens=32_768),
     },
     "gpu": {
-        "retail_0.6B": replace(_GPU, shape="Qwen3-0.6B", layers=28, contenders=_ALL[:4]),
+        "retail_0.6B": replace(_GPU, shape="Qwen3-0.6B", layers=28, contenders=_UNPACKED),
         "retail_8B": _GPU,
         "100k_8B": replace(_GPU, workload="unrelated_100000", sessions=1, contenders=("ours",)),
     },

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
-from platformdirs import user_cache_path
 from transformers import PretrainedConfig, PreTrainedTokenizerBase
 
 from rwx_lightning.batching import plan
@@ -92,7 +92,8 @@ class SessionDataModule(LightningDataModule):
         )
         if preparation == self._prepared:
             return
-        self.store, self.report = preparation.load(settings.cache_dir or user_cache_path("rwx_lightning"))
+        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        self.store, self.report = preparation.load(settings.cache_dir or user_cache / "rwx_lightning")
         if not len(self.store):
             reasons = ", ".join(f"{count} {reason}" for reason, count in self.report.sessions_left_out.items())
             raise InputError(
