@@ -71,8 +71,8 @@ def main() -> None:
                 print(f"{name}: {who} took {measured[who]['seconds']:.1f} s", flush=True)
             assert_same_update(case, measured)
             keep("steps", name, {"case": asdict(case), "matrix_rate": rate, **measured})
-    if options.suite == "cpu" and (not options.only or "preparation" in options.only):
-        for name, (function, *arguments) in preparation.MEASUREMENTS.items():
+    for name, (function, *arguments) in preparation.MEASUREMENTS.items():
+        if options.suite == "cpu" and (not options.only or name in options.only):
             keep("preparation", name, in_own_process(function, options.workloads, *arguments))
 
     print(report.tables(results))

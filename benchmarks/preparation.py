@@ -58,19 +58,16 @@ def at_scale(folder: Path, count: int) -> dict[str, float]:
         return {"file_gb": path.stat().st_size / 1e9, "seconds": first, "second_start_seconds": second, "peak_gb": peak}
 
 
-def by_turns(folder: Path, template: str) -> dict[str, float]:
-    """Seconds a session, at 100 tokens a turn, less the cost of starting."""
+def by_turns(folder: Path, template: str, total_turns: int) -> dict[str, float]:
+    """Seconds a session, at 100 tokens a turn."""
     tokenizer, seconds = workloads.build_tokenizer(_CASE, folder), {}
-    for turns, count in ((3, 0), (3, 200), (30, 20), (300, 2)):
+    for turns in (3, 30, 300):
         with tempfile.TemporaryDirectory() as scratch:
-            sessions = workloads.unrelated(count + 1, 100 * turns, turns)
+            sessions = workloads.unrelated(total_turns // turns, 100 * turns, turns)
             path = workloads.write(Path(scratch) / "sessions.jsonl", sessions)
-            seconds[turns, count] = _prepare(path, tokenizer, chat_template=workloads.trl_template(template))
-    start = seconds.pop((3, 0))
-    return {
-        f"seconds_at_{turns}_turns": (total - start) / (count + (turns > 3))
-        for (turns, count), total in seconds.items()
-    }
+            total = _prepare(path, tokenizer, chat_template=workloads.trl_template(template))
+            seconds[f"seconds_at_{turns}_turns"] = total / len(sessions)
+    return seconds
 
 
 def answers(folder: Path) -> dict[str, float]:
@@ -85,11 +82,11 @@ def answers(folder: Path) -> dict[str, float]:
 
 
 MEASUREMENTS = {
-    "retail": (against_trl, "retail"),
-    "airline": (against_trl, "airline"),
+    "retail_tokens": (against_trl, "retail"),
+    "airline_tokens": (against_trl, "airline"),
     "10000_sessions": (at_scale, 10_000),
     "100000_sessions": (at_scale, 100_000),
-    "qwen2_5_turns": (by_turns, "qwen2_5"),
-    "qwen3_turns": (by_turns, "qwen3"),
+    "qwen2_5_turns": (by_turns, "qwen2_5", 12_000),
+    "qwen3_turns": (by_turns, "qwen3", 600),
     "answers": (answers,),
 }

@@ -77,7 +77,7 @@ class RunFolder:
         if is_ours and (checkpoints := self.checkpoints()):
             before = flatten(OmegaConf.to_container(OmegaConf.load(self.config)))  # type: ignore[arg-type]
             now = flatten(config)
-            for key in before | now:
+            for key in before:
                 if before.get(key) != now.get(key) and not _FREE_ON_RESUME.fullmatch(key):
                     raise InputError(
                         f"{key}: the run in {self.path} has {before.get(key)!r}, not {now.get(key)!r}; "
