@@ -1,6 +1,7 @@
 """The Lightning data module: from a sessions file to each rank's batches."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from pathlib import Path
@@ -133,7 +134,10 @@ class SessionDataModule(LightningDataModule):
     def val_dataloader(self) -> "BatchLoader | list[Batch]":
         self.setup()
         batches = plan.chunk(self.val_sessions, self.settings.sessions_per_step)
-        return BatchLoader(self, lambda epoch: batches, resumes=False) if batches else []
+        if not batches:  # Lightning takes an empty list for "no validation", but asks whether that was meant.
+            warnings.filterwarnings("ignore", "Total length of `list` across ranks is zero")
+            return []
+        return BatchLoader(self, lambda epoch: batches, resumes=False)
 
     def state_dict(self) -> dict[str, Any]:
         return {"today": self._today.isoformat(), "identity": self._identity()}

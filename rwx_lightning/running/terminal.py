@@ -87,8 +87,9 @@ class StepProgress(ProgressBar):
     def disable(self) -> None:
         self._bar.disable = True
 
-    def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        say("Scoring the held-out sessions before training.")
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.sanity_checking:
+            say("Scoring the held-out sessions before training.")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = trainer.global_step
