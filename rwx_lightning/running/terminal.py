@@ -57,7 +57,7 @@ def summarize(summary: dict[str, dict[str, float]], rows: list[dict[str, float]]
         section, rows = "val", [summary["before"], summary["after"]]
         headings = (f"Held-out sessions ({rows[0]['val/mistakes']:.0f} mistakes)", "before", "after")
     else:
-        section, headings = "train", ("Training steps (unlike sessions; none held out)", "first", "last")
+        section, headings = "train", ("Two training steps, on different sessions", "first", "last")
     table = Table(*headings, "change", box=box.SIMPLE_HEAD)
     for column in table.columns[1:]:
         column.justify = "right"
