@@ -13,7 +13,8 @@ from rwx_lightning import SessionDataModule
 from rwx_lightning.learning.metrics import peak_memory
 
 CONTENDERS = {
-    "ours": ours.step,
+    "ours": partial(ours.step, teacher="live"),  # The update that the peers can make too.
+    "default": partial(ours.step, teacher="frozen"),
     "A": peers.strongest,
     "sft": peers.sft,
     "sft_packed": partial(peers.sft, packing=True),
@@ -33,6 +34,7 @@ def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
                 max_tokens=case.max_tokens,
                 max_length=LONGEST,
                 cache_dir=scratch,
+                **{} if contender == "default" else {"focus": "turn", "earlier_hints": True},
             )
             return CONTENDERS[contender](case, model, data)
 

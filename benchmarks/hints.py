@@ -27,7 +27,13 @@ def main() -> None:
             scoring, _ = timed(
                 "-m", "rwx_lightning.evaluate", "task=hints", f"input={path}", f"output={folder}/out", model
             )
-            options = ["data.val_fraction=0", "logger=none", f"data.cache_dir={folder}/cache", f"run_dir={folder}/run"]
+            options = [
+                "trainer.max_epochs=1",
+                "data.val_fraction=0",
+                "logger=none",
+                f"data.cache_dir={folder}/cache",
+                f"run_dir={folder}/run",
+            ]
             epoch, _ = timed("-m", "rwx_lightning.train", f"data.path={path}", model, *options)
         figures = {"scoring_seconds": round(scoring), "epoch_seconds": round(epoch), "share": round(scoring / epoch, 2)}
         results.append({"workload": name, "sessions": count, "flagged_turns": len(flagged)} | figures)

@@ -12,8 +12,8 @@ from rwx_lightning.batching.batch import MicroBatch, micro_batch
 from rwx_lightning.learning.tree_pass import TreePass
 
 
-def step(case: Case, model: PeftModel, data: SessionDataModule) -> dict[str, float]:
-    module, run, teacher_seconds = OPSDModule(model, lr=0.0), TreePass.run, []
+def step(case: Case, model: PeftModel, data: SessionDataModule, teacher: str) -> dict[str, float]:
+    module, run, teacher_seconds = OPSDModule(model, lr=0.0, teacher=teacher), TreePass.run, []
 
     def timed_run(tree_pass: TreePass):
         start, hidden = now(), run(tree_pass)
@@ -47,7 +47,9 @@ def step(case: Case, model: PeftModel, data: SessionDataModule) -> dict[str, flo
         "grad_norm": metrics["train/grad_norm"],
         "tokens": metrics["perf/computed_tokens"],
         "teacher_seconds": sum(teacher_seconds),
-        "flops": sum(_flops(model.config, micro_batch(segments)) for segments in batch.pack()),
+        "flops": sum(
+            _flops(model.config, micro_batch(segments, borrow=teacher == "live")) for segments in batch.pack()
+        ),
     }
 
 

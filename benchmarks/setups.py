@@ -46,7 +46,7 @@ class Case:
 _PAIR = ("ours", "A")
 _UNPACKED = (*_PAIR, "sft", "sdft")
 _ALL = (*_UNPACKED, "sft_packed")
-_GPU = Case("retail", _PAIR, shape="Qwen3-8B", layers=36, device="cuda", checkpointing=True)
+_GPU = Case("retail", (*_PAIR, "default"), shape="Qwen3-8B", layers=36, device="cuda", checkpointing=True)
 
 SUITES = {
     "quick": {"airline": Case("airline", _ALL, sessions=2, layers=2)},
@@ -61,7 +61,7 @@ SUITES = {
         "budget_16384": Case("retail", ("ours",), max_tokens=16_384),
     },
     "gpu": {
-        "retail_0.6B": replace(_GPU, shape="Qwen3-0.6B", layers=28, contenders=_UNPACKED),
+        "retail_0.6B": replace(_GPU, shape="Qwen3-0.6B", layers=28, contenders=(*_UNPACKED, "default")),
         "retail_8B": _GPU,
         "100k_8B": replace(_GPU, workload="unrelated_100000", sessions=1, contenders=("ours",)),
     },

@@ -39,13 +39,16 @@ loss:
   beta: 0.1
   lambda: 1.0
   imitate: true
+  focus: span # or turn
   correct_reasoning: false
+  divergence: forward # or reverse, jsd
+  gate: null # on, unless the teacher is live
 
 teacher:
-  weights: live
+  weights: frozen
   ema_decay: 0.99
   hint_format: "\n\n<hint>\n{hint}\n</hint>"
-  earlier_hints: true
+  earlier_hints: false
 
 checkpoint:
   every_steps: 100

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from rwx_lightning.command import command
@@ -14,6 +15,7 @@ from rwx_lightning.errors import InputError
 from rwx_lightning.files import locked_folder, new_file
 from rwx_lightning.privacy.gate import NO_USER_ID
 from rwx_lightning.sessions.reader import Reader, setting_aside
+from rwx_lightning.sessions.suppliers import SESSIONS_TO_LEARN_FROM, Suppliers
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.curation import CurateSettings
 from rwx_lightning.settings.evaluation import HintTaskSettings
@@ -72,11 +74,15 @@ def _select_hints(settings: CurateSettings) -> None:
 
 
 def _curated(settings: CurateSettings, reader: Reader, funnel: Funnel) -> Iterator[Curated]:
-    pipeline = Pipeline(settings)  # Also with shards, so that a mistake in its settings is met here.
+    suppliers = Suppliers()
+    pipeline = Pipeline(settings, suppliers)  # Also with shards, so that a mistake in its settings is met here.
+    reader.set_aside = (lambda record: None) if settings.bad_records else None  # The second pass writes them.
+    for _, session in islice(reader, SESSIONS_TO_LEARN_FROM):
+        if not pipeline.is_opted_out(session):
+            suppliers.learn(session)
     with setting_aside(settings.bad_records) as reader.set_aside:
-        results = (
-            run_sharded(settings, reader) if settings.shards > 1 and not settings.dry_run else pipeline.run(reader)
-        )
+        is_sharded = settings.shards > 1 and not settings.dry_run
+        results = run_sharded(settings, suppliers, reader) if is_sharded else pipeline.run(reader)
         for curated in with_progress(results, "sessions"):
             funnel.add(curated)
             yield curated

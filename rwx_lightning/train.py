@@ -25,6 +25,7 @@ def main(config: dict[str, Any]) -> None:
     config["run_dir"] = hydra.runtime.output_dir  # Made from `run_dir`, with a subfolder for each job of a sweep.
     if is_sweep:
         sweep.name_job(config["logger"], Path(hydra.sweep.dir), overrides)
+    RunFolder(Path(config["run_dir"])).keep_earlier_defaults(config, overrides)
     settings = validated(TrainSettings, **config)
     find_files(settings.data.path, "data.path")
     try:

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 import pytest
 import torch
 from huggingface_hub.constants import HF_HOME
-from playwright.sync_api import sync_playwright
 
 from rwx_lightning import curate as curate_command
 from rwx_lightning import evaluate as evaluate_command
@@ -69,6 +68,8 @@ def page():
     """A tab of a real browser. A script's error, or a request off this machine, fails the test."""
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright  # Here, so that the other tests run without it.
+
     faults = []
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 1360, "height": 900})

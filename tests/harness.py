@@ -14,6 +14,8 @@ from tests import reference
 from tests.samples import write
 
 LR = 0.02
+# The post's recipe, as `+experiment=opsd_post` sets it.
+POST_LOSS, POST_DATA = {"teacher": "live"}, {"focus": "turn", "correct_reasoning": True, "earlier_hints": True}
 
 
 class Steps(lightning.Callback):
@@ -84,9 +86,10 @@ def assert_exact(model, tokenizer, sessions, folder, loss=None, data=None, train
     ids = ids_by_step(steps)
     trainable = {s["id"]: s for s in sessions if any(reference.route(s, message) for message in s["messages"])}
     if not {"limit_train_batches", "max_steps"} & set(trainer or {}):
-        assert sorted(name for step in ids for name in step) == sorted(trainable)
+        epochs = (trainer or {}).get("max_epochs", 1)
+        assert sorted(name for step in ids for name in step) == sorted([*trainable] * epochs)
 
-    options = {key: value for key, value in (data or {}).items() if key in ("earlier_hints", "correct_reasoning")}
+    options = {key: value for key, value in (data or {}).items() if key in POST_DATA}
     expected = reference.train(
         plain, tokenizer, [[trainable[name] for name in step] for step in ids], LR, **loss or {}, **options
     )

@@ -9,7 +9,7 @@ import torch
 from rwx_lightning import FSDP2Strategy
 from rwx_lightning.learning import rehearsal
 from rwx_lightning.learning.sharding import local
-from tests.harness import assert_exact
+from tests.harness import POST_DATA, POST_LOSS, assert_exact
 from tests.pairs import assert_exact_pairs, random_pairs
 from tests.samples import answer, hinted, random_sessions, session, tiny_model, tiny_tokenizer, user
 
@@ -41,7 +41,8 @@ if __name__ == "__main__":
     # The ranks have different numbers of micro-batches.
     check(random_sessions(1, 10), lora=True, data={"max_tokens": 1, "sessions_per_step": 5})
     for lora in (False, ["q_proj", "lm_head"]):
-        check(random_sessions(3, 6), lora, model={"tie_word_embeddings": True})
+        check(random_sessions(3, 6), lora, model={"tie_word_embeddings": True}, max_epochs=2)
+        check(random_sessions(3, 6), lora, POST_LOSS, POST_DATA, model={"tie_word_embeddings": True})
         check([CLEAN, FAILED, *random_sessions(4, 4)], lora, {"teacher": "ema", "ema_decay": 0.5})
     check(random_sessions(5, 4), model={"model_type": "gpt_oss"})
     # The ranks have different numbers of rows, and some weights have no gradient.

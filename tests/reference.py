@@ -26,8 +26,24 @@ def route(session, message):
     return "imitate" if session["outcome"] == "success" else None
 
 
-def turns(session, tokenizer, earlier_hints=True, correct_reasoning=False):
+def faulty_tokens(tokenizer, text, span):
+    """The span's tokens, with those of an opening quote and a space before it."""
+    start = text.rindex(span)
+    stop = start + len(span)
+    start -= text[start - 1 : start] == '"'
+    start -= text[start - 1 : start] == " "
+    offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+    inside = [number for number, (first, last) in enumerate(offsets) if first < stop and start < last]
+    return inside[0], inside[-1] + 1
+
+
+def turns(session, tokenizer, **options):
     """Yield (context ids, hinted context ids or None, target ids) for each trained turn."""
+    return (turn[:3] for turn in turns_and_mistakes(session, tokenizer, **options))
+
+
+def turns_and_mistakes(session, tokenizer, earlier_hints=False, correct_reasoning=False, focus="span"):
+    """The same, each with the slice of its targets that is the mistake."""
     recorded = session["messages"]
 
     def render(messages, prompt):
@@ -49,7 +65,13 @@ def turns(session, tokenizer, earlier_hints=True, correct_reasoning=False):
         ids = encode(text)
         cut = next(n for n in range(len(ids)) if len(tokenizer.decode(ids[: n + 1])) > len(skipped))
 
-        hinted = None
+        hinted, mistake = None, slice(None)
+        if treatment == "correct" and message.get("faulty_span"):
+            first, last = faulty_tokens(tokenizer, text, message["faulty_span"])
+            if focus == "span":
+                cut, ids = first, ids[:last]
+            else:
+                mistake = slice(first - cut, last - cut)
         if treatment == "correct":
             messages = []
             for at, earlier in enumerate(recorded[: index + 1]):
@@ -61,7 +83,7 @@ def turns(session, tokenizer, earlier_hints=True, correct_reasoning=False):
                         messages[-1]["content"] += "\n\n" + note
                 messages.append(shown(earlier))
             hinted = encode(render(messages[:-1], True)) + ids[:cut]
-        yield encode(render(history, True)) + ids[:cut], hinted, ids[cut:]
+        yield encode(render(history, True)) + ids[:cut], hinted, ids[cut:], mistake
 
 
 def log_probabilities(model, context, targets):
@@ -69,25 +91,36 @@ def log_probabilities(model, context, targets):
     return logits[len(context) - 1 : -1].double().log_softmax(-1)
 
 
-def sums(model, tokenizer, sessions, teacher_model=None, **options):
+def distance(teacher, student, divergence):
+    p, q = teacher.exp(), student.exp()
+    if divergence == "jsd":
+        middle = ((p + q) / 2).log()
+        return (p * (teacher - middle) + q * (student - middle)).sum() / 2
+    return (p * (teacher - student)).sum() if divergence == "forward" else (q * (student - teacher)).sum()
+
+
+def sums(model, tokenizer, sessions, teacher_model=None, gate=False, divergence="forward", **options):
     """(sum of CE, CE tokens, sum of KL, KL tokens)"""
     ce = kl = torch.zeros((), dtype=torch.float64, device=model.device, requires_grad=True)
     ce_tokens = kl_tokens = 0
     for session in sessions:
-        for context, hinted, targets in turns(session, tokenizer, **options):
+        for context, hinted, targets, mistake in turns_and_mistakes(session, tokenizer, **options):
             student = log_probabilities(model, context, targets)
             if hinted is None:
                 ce, ce_tokens = ce - student[range(len(targets)), targets].sum(), ce_tokens + len(targets)
             else:
                 teacher = log_probabilities(teacher_model or model, hinted, targets).detach()
-                kl, kl_tokens = kl + (teacher.exp() * (teacher - student)).sum(), kl_tokens + len(targets)
+                kl_tokens += len(targets)
+                if not gate or (teacher - student)[range(len(targets)), targets][mistake].sum() < 0:
+                    kl = kl + distance(teacher, student, divergence)
     return ce, ce_tokens, kl, kl_tokens
 
 
-def train(model, tokenizer, steps, lr, kl_weight=1.0, imitate=True, teacher="live", ema_decay=1.0, **options):
-    """Plain SGD over one epoch, given as the sessions of each step. Yields each step's loss and raw gradients."""
+def train(model, tokenizer, steps, lr, kl_weight=1.0, imitate=True, teacher="frozen", ema_decay=1.0, **options):
+    """Plain SGD, given the sessions of each step. Yields each step's loss and raw gradients."""
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     lagging = None if teacher == "live" else copy.deepcopy(model)
+    options.setdefault("gate", teacher != "live")
     for sessions in steps:
         ce, ce_tokens, kl, kl_tokens = sums(model, tokenizer, sessions, lagging, **options)
         if not imitate:

@@ -74,7 +74,10 @@ FEATURES = {
     "qwen3_moe": {"num_experts": 4, "output_router_logits": True, "use_sliding_window": True, "sliding_window": 40}
     | EXPERTS,
     "glm4_moe": {"n_routed_experts": 4, "first_k_dense_replace": 1, **EXPERTS},
-    "granite": {"logits_scaling": 4.0, "embedding_multiplier": 3.0, "attention_multiplier": 0.1, "head_dim": ...},
+    "granite": {"logits_scaling": 4.0, "embedding_multiplier": 3.0, "attention_multiplier": 0.1},
+    "granitemoehybrid": {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "logits_scaling": 4.0}
+    | {"num_local_experts": 4, "num_experts_per_tok": 2, "shared_intermediate_size": 16, "head_dim": ...}
+    | {"hidden_size": 64, "mamba_n_heads": 8, "attention_multiplier": 0.1, "residual_multiplier": 0.5},
     "smollm3": {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 40},
     "gemma2": {"final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.5, **WINDOWS},
     "gemma3_text": WINDOWS,
@@ -155,7 +158,7 @@ def fixed_sessions():
     recovers = [
         system,
         user("Fusion news?"),
-        call('{"query": "year"}', reasoning_content="A year then.", **hinted()),
+        call('{"query": "year"}', reasoning_content="A year then.", faulty_span="year", **hinted()),
         result("invalid"),
         call('{"query": "fusion"}', '{"query": "tokamak"}', content="Again.", reasoning_content="Try words."),
         result("two stories"),
@@ -195,5 +198,9 @@ def random_sessions(seed, count=8):
             messages.append(answer(text(), **labels()))
         if sessions and draw.random() < 0.3:  # Forks from another session in mid-conversation.
             messages = draw.choice(sessions)["messages"][:2] + messages[2:]
+        for message in messages:
+            if len(message.get("hint", "")) % 3:  # Most mistakes have a span: their text's last word.
+                said = message["content"] or json.loads(message["tool_calls"][0]["function"]["arguments"])["query"]
+                message["faulty_span"] = said.split()[-1]
         sessions.append(session(f"s{number}", *messages, outcome=draw.choice(["success", "success", "failure"])))
     return sessions

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from rwx_lightning.sessions.call_faults import Toolbox
 from rwx_lightning.sessions.excuses import nobodys_fault
 from rwx_lightning.sessions.schema import Function, Message
+from rwx_lightning.sessions.toolbox import Toolbox
 
 EXCUSED = {
     "infrastructure": [

@@ -10,11 +10,12 @@ import torch
 
 from rwx_lightning import OPSDModule
 from rwx_lightning.batching.batch import micro_batch
-from rwx_lightning.learning import loss as loss_module
+from rwx_lightning.learning import chunks, objectives
+from rwx_lightning.learning import module as opsd
 from rwx_lightning.learning.backbone import Backbone
 from rwx_lightning.learning.lora import _LoraLinear
 from tests import reference
-from tests.harness import assert_exact, fit, prepared, quiet_trainer, relative_error
+from tests.harness import POST_DATA, POST_LOSS, assert_exact, fit, prepared, quiet_trainer, relative_error
 from tests.samples import (
     ROOT,
     VOCABULARY,
@@ -45,7 +46,61 @@ def test_random_sessions(tmp_path, device, seed):
     model = tiny_model(lora=seed % 2 == 0, tie_word_embeddings=seed % 3 == 0, attention_dropout=0.5)
     data = {"max_tokens": [1, 150, 10**6][seed % 3], "earlier_hints": seed % 4 < 2, "correct_reasoning": seed > 8}
     tokenizer = tiny_tokenizer("qwen3" if seed > 3 else "qwen2_5")
-    assert_exact(model, tokenizer, random_sessions(seed), tmp_path, {"kl_weight": 2.0}, data, {"accelerator": device})
+    loss = {"kl_weight": 2.0, "teacher": "live" if seed % 5 in (1, 3) else "frozen"}
+    assert_exact(model, tokenizer, random_sessions(seed), tmp_path, loss, data, {"accelerator": device})
+
+
+@pytest.mark.parametrize("lora", [True, False])
+@pytest.mark.parametrize(("loss", "data"), [({}, {}), (POST_LOSS, POST_DATA), ({}, {"focus": "turn"})])
+def test_each_recipe_over_two_epochs(tmp_path, device, lora, loss, data):
+    trainer = {"accelerator": device, "max_epochs": 2}
+    model, sessions = tiny_model(lora=lora), random_sessions(7)
+    steps, _ = assert_exact(model, tiny_tokenizer("qwen3"), sessions, tmp_path, loss, data, trainer)
+    shares = [metrics["train/gate_share"] for metrics in steps.metrics if metrics["train/mistakes"]]
+    assert set(shares) == {1} if loss else min(shares) < max(shares)
+
+
+@pytest.mark.parametrize(("room", "is_stored"), [(2**30, True), (100, False)])
+def test_a_frozen_teacher_reads_each_turn_once_if_its_states_fit(tmp_path, monkeypatch, room, is_stored):
+    monkeypatch.setattr(opsd, "MAX_STORED_BYTES", room)
+    model, passes = tiny_model(lora=["q_proj", "lm_head"]), []
+    data, trainer = {"sessions_per_step": 9}, {"max_epochs": 3}
+    states = Backbone.states
+
+    def counted(backbone, tree, *arguments, **options):
+        if not torch.is_grad_enabled() and tree and len(tree) > 100:  # The start-up probe's are smaller.
+            passes.append(len(tree))
+        return states(backbone, tree, *arguments, **options)
+
+    monkeypatch.setattr(Backbone, "states", counted)
+    assert_exact(model, tiny_tokenizer(), fixed_sessions(), tmp_path, None, data, trainer)
+    assert len(passes) == (1 if is_stored else 3)
+
+
+@pytest.mark.parametrize("divergence", ["reverse", "jsd"])
+def test_other_divergences(tmp_path, device, divergence):
+    loss, trainer = {"divergence": divergence}, {"accelerator": device}
+    assert_exact(tiny_model(), tiny_tokenizer(), random_sessions(7), tmp_path, loss, None, trainer)
+
+
+@pytest.mark.parametrize(("divergence", "beta"), [("forward", 0.0), ("reverse", 1.0), ("jsd", 0.5)])
+def test_divergences_equal_trls(divergence, beta):
+    from trl.trainer.distillation_trainer import _chunked_divergence_loss
+
+    torch.manual_seed(0)
+    head, teacher, student = torch.randn(50, 8), torch.randn(6, 8), torch.randn(6, 8, requires_grad=True)
+    ours = objectives.DIVERGENCES[divergence](*((states @ head.T).log_softmax(-1) for states in (teacher, student)))
+    theirs = _chunked_divergence_loss(student[None], teacher[None], head, head, torch.ones(1, 6), beta, 1)[0]
+    torch.testing.assert_close(ours.sum(), theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, student) for loss in (ours.sum(), theirs)))
+
+
+def test_editing_an_objective_changes_the_update(tmp_path, monkeypatch):
+    path = write(tmp_path, fixed_sessions())
+    tripled, _ = fit(tiny_model(), tiny_tokenizer(), path, {"kl_weight": 3.0})
+    monkeypatch.setitem(objectives.DIVERGENCES, "forward", lambda *both: 3 * objectives.forward_kl(*both))
+    edited, _ = fit(tiny_model(), tiny_tokenizer(), path)
+    torch.testing.assert_close(edited.gradients, tripled.gradients, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("earlier_hints", [True, False])
@@ -54,7 +109,8 @@ def test_any_budget_with_checkpointing(tmp_path, device, earlier_hints, max_toke
     model = tiny_model(num_hidden_layers=3)
     model.gradient_checkpointing_enable()
     data = {"max_tokens": max_tokens, "earlier_hints": earlier_hints, "sessions_per_step": 4}
-    assert_exact(model, tiny_tokenizer("qwen3"), fixed_sessions(), tmp_path, None, data, {"accelerator": device})
+    loss = POST_LOSS if earlier_hints else None
+    assert_exact(model, tiny_tokenizer("qwen3"), fixed_sessions(), tmp_path, loss, data, {"accelerator": device})
 
 
 @pytest.mark.parametrize("limit", [{}, {"limit_train_batches": 5}])
@@ -79,7 +135,7 @@ def test_kl_only_divides_by_kl_tokens(tmp_path):
 
 @pytest.mark.parametrize("lora", [False, ["q_proj", "down_proj", "lm_head"]])
 def test_a_trained_head_over_many_chunks(tmp_path, monkeypatch, lora):
-    monkeypatch.setattr(loss_module, "_CPU_CHUNK", 7 * VOCABULARY)
+    monkeypatch.setattr(chunks, "_CPU_CHUNK", 7 * VOCABULARY)
     assert_exact(tiny_model(lora=lora), tiny_tokenizer(), fixed_sessions(), tmp_path)
 
 
@@ -153,18 +209,16 @@ def test_validation_metrics_match_the_reference(tmp_path):
     model, tokenizer = tiny_model(), tiny_tokenizer()
     mistake = answer("Use the year, then.", faulty_span="year", **hinted())
     sessions = [session(name, user("Go"), mistake, user("No"), answer("Month.")) for name in "ab"]
-    data = prepared(tmp_path, sessions, tokenizer, val_fraction=0.5)
-    (metrics,) = quiet_trainer().validate(OPSDModule(model, 0.5), datamodule=data, verbose=False)
+    data = prepared(tmp_path, sessions, tokenizer, val_fraction=0.5, focus="turn")
+    (metrics,) = quiet_trainer().validate(OPSDModule(model, 0.5, gate=False), datamodule=data, verbose=False)
 
-    ce, ce_tokens, kl, kl_tokens = reference.sums(model.eval(), tokenizer, sessions[:1])
-    context, hinted_context, targets = next(reference.turns(sessions[0], tokenizer))
+    ce, ce_tokens, kl, kl_tokens = reference.sums(model.eval(), tokenizer, sessions[:1], focus="turn")
+    context, hinted_context, targets = next(reference.turns(sessions[0], tokenizer, focus="turn"))
     span = slice(len(tokenizer.encode("Use the")), len(tokenizer.encode("Use the year")))
     without, with_hint = (
         reference.log_probabilities(model, before, targets)[range(len(targets)), targets].detach()
         for before in (context, hinted_context)
     )
-    if tokenizer.decode(targets[span.start]) == " ":
-        span = slice(span.start + 1, span.stop)
     assert metrics == pytest.approx(
         {
             "val/loss": (ce + 0.5 * kl).item() / ce_tokens,
@@ -174,6 +228,7 @@ def test_validation_metrics_match_the_reference(tmp_path):
             "val/kl_tokens": kl_tokens,
             "val/kl_share": kl_tokens / (ce_tokens + kl_tokens),
             "val/mistakes": 1,
+            "val/gate_share": 1,
             "val/mistake_logprob": without[span].sum().item(),
             "val/mistake_logprob_hinted": with_hint[span].sum().item(),
             "val/hint_effect": (with_hint - without)[span].sum().item(),

@@ -40,6 +40,13 @@ def test_rows(tmp_path, caplog, model_type):
     assert "one path per row" in caplog.text
 
 
+def test_granite_takes_trees_unless_it_has_recurrent_layers(tmp_path):
+    dense = tiny_model("granitemoehybrid", lora=True, num_local_experts=0, num_experts_per_tok=0)
+    assert exact(dense, tmp_path).backbone.takes_trees
+    hybrid = tiny_model("granitemoehybrid", layer_types=["mamba", "attention"], mamba_d_state=8, mamba_chunk_size=32)
+    assert exact(hybrid, tmp_path).backbone.why_rows == "this granitemoehybrid has recurrent layers"
+
+
 def test_gemma2_keeps_its_cap_under_sdpa(tmp_path):
     runs = []
     for attention in ("eager", "sdpa"):

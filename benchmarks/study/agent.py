@@ -18,15 +18,15 @@ import torch
 from peft import AutoPeftModelForCausalLM
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AutoTokenizer
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.study.environment import Json, Task, play, tasks
 from rwx_lightning.batching.paths import shared_length
 from rwx_lightning.files import whole_file
-from rwx_lightning.learning.lora import fused_lora, plain_layers
-from rwx_lightning.sessions.normalise import decoded
+from rwx_lightning.learning.backbone import Head
+from rwx_lightning.sessions.normalise import json_object
 
-TEMPERATURE, MAX_TURN_TOKENS, MAX_LENGTH, AT_ONCE = 0.7, 64, 896, 192
+TEMPERATURE, MAX_TURN_TOKENS, MAX_LENGTH, AT_ONCE = 0.7, 64, 896, 96
 
 
 class Step:
@@ -73,7 +73,7 @@ class Player:
     def _prompt(self) -> None:
         messages = deepcopy(self.session["messages"])
         for call in (call for message in messages for call in message.get("tool_calls", [])):
-            call["function"]["arguments"] = decoded(call["function"]["arguments"])
+            call["function"]["arguments"] = _as_written(call["function"]["arguments"])
         options = {"add_generation_prompt": True, "return_dict": False, "enable_thinking": False}
         tokens = self._tokenizer.apply_chat_template(messages, self.session["tools"], **options)
         self.read = min(self.read, shared(self.tokens, tokens))
@@ -89,6 +89,12 @@ class Player:
                 self._prompt()
             except StopIteration as end:
                 self.session, self.is_over = end.value, True
+
+
+def _as_written(arguments: str) -> Json | str:
+    """Templates take an object. Anything else is a mistake, which the agent must see as it wrote it."""
+    parsed = json_object(arguments)
+    return arguments if parsed is None else parsed
 
 
 def shared(first: list[int], second: list[int]) -> int:
@@ -110,7 +116,8 @@ def roll_out(model: Any, tokenizer: Any, chosen: list[Task], seed: int, temperat
     model.set_attn_implementation("study_rows")
     config, everyone = model.config, [Player(task, tokenizer, seed) for task in chosen]
     shape = config.num_hidden_layers, 2, min(AT_ONCE, len(chosen)), config.num_key_value_heads, MAX_LENGTH
-    cache = torch.zeros(*shape, config.head_dim, dtype=model.dtype, device=model.device)
+    head, head_size = Head(model), model.base_model.layers[0].self_attn.head_dim
+    cache = torch.zeros(*shape, head_size, dtype=model.dtype, device=model.device)
     openings = {}  # For each service, one first prompt with its keys and values. The others share most of it.
     for noun, task in {task.domain.noun: task for task in chosen}.items():
         _read(model, cache, [first := Player(task, tokenizer, seed)])
@@ -124,7 +131,7 @@ def roll_out(model: Any, tokenizer: Any, chosen: list[Task], seed: int, temperat
             player.read = shared(tokens, player.tokens)
             cache[:, :, len(playing), :, : player.read] = states[..., : player.read, :]
             playing.append(player)
-        totals = (model.lm_head(_read(model, cache, playing)).float() / temperature).softmax(-1).cumsum(-1).cpu()
+        totals = (head(_read(model, cache, playing)) / temperature).softmax(-1).cumsum(-1).cpu()
         for player, total in zip(playing, totals, strict=True):
             player.write(int(torch.searchsorted(total, torch.rand((), generator=player.random) * total[-1])))
         for row in reversed(range(len(playing))):
@@ -135,18 +142,19 @@ def roll_out(model: Any, tokenizer: Any, chosen: list[Task], seed: int, temperat
     return [player.session for player in everyone]
 
 
-def load(folder: Path) -> tuple[Any, Any]:
-    """A run's adapter on its base, unmerged and in bfloat16, as it was trained."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = AutoPeftModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
-    return model.get_base_model().to(device), AutoTokenizer.from_pretrained(folder)
+def load(name: str) -> tuple[Any, Any]:
+    """A model, or an adapter merged into its base. In float32 the merge rounds nothing away."""
+    if Path(name, "adapter_config.json").exists():
+        model = AutoPeftModelForCausalLM.from_pretrained(name, dtype=torch.float32).merge_and_unload()
+    else:
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    return model.to("cuda" if torch.cuda.is_available() else "cpu"), AutoTokenizer.from_pretrained(name)
 
 
 def main(model: str, output: str, seed: str, *parts: str) -> None:
     sets = {split: tasks(split, int(count), int(draw)) for split, count, draw in (part.split(":") for part in parts)}
-    agent, tokenizer = load(Path(model))
-    with fused_lora(plain_layers(agent)):
-        sessions = iter(roll_out(agent, tokenizer, [task for own in sets.values() for task in own], int(seed)))
+    agent, tokenizer = load(model)
+    sessions = iter(roll_out(agent, tokenizer, [task for own in sets.values() for task in own], int(seed)))
     with whole_file(Path(output)) as folder:
         folder.mkdir()
         for split, own in sets.items():

@@ -1,6 +1,6 @@
 """A rank's share of a step, and its packing into micro-batches.
 
-Shapes: T targets, of which the last K are corrected; M tokens in the teacher's tree.
+Shapes: T targets, K of them corrected; M tokens in the teacher's tree.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,9 @@ class MicroBatch:
     student: Tree
     teacher: Tree | None
     borrowed_from: Indices  # [M] The student's token with the same history, or -1 where the teacher computes its own.
-    faulty: NDArray[np.bool_]  # [K]
+    kl_mask: NDArray[np.bool_]  # [T]
+    mistake_of: Indices  # [K] The number of each corrected target's turn, among the corrected turns.
+    faulty: NDArray[np.bool_]  # [K] Whether it is in that turn's faulty span.
     mistakes: int
     unshared_tokens: int  # What one student pass and one teacher pass per segment would compute.
 
@@ -47,14 +49,15 @@ class MicroBatch:
 
 def micro_batch(segments: Sequence[Segment], branch: bool = True, borrow: bool = True) -> MicroBatch:
     """Without `branch` the paths are plain rows. Only a teacher with the student's weights can `borrow`."""
-    turns = sorted((turn for segment in segments for turn in segment.turns), key=lambda turn: bool(turn.teacher))
+    turns = [turn for segment in segments for turn in segment.turns]
     student = build_tree([turn.student for turn in turns], branch)
     corrected = [turn for turn in turns if turn.teacher]
     teacher = build_tree([turn.teacher for turn in corrected if turn.teacher], branch) if corrected else None
 
     borrowed_from = np.full(len(teacher) if teacher else 0, -1)
     if teacher and branch and borrow:
-        for turn, hinted, unhinted in zip(corrected, teacher.places, student.places[-len(corrected) :], strict=True):
+        in_student = [places for turn, places in zip(turns, student.places, strict=True) if turn.teacher]
+        for turn, hinted, unhinted in zip(corrected, teacher.places, in_student, strict=True):
             before_hints = shared_length(teacher.tokens[hinted], turn.context)
             borrowed_from[hinted[:before_hints]] = unhinted[:before_hints]
         borrowed_from[teacher.reads] = -1  # Only keys and values can be borrowed, not predictions.
@@ -65,6 +68,8 @@ def micro_batch(segments: Sequence[Segment], branch: bool = True, borrow: bool =
         student=student,
         teacher=teacher,
         borrowed_from=borrowed_from,
+        kl_mask=_kl_mask(turns),
+        mistake_of=np.repeat(np.arange(len(corrected)), [len(turn.targets) for turn in corrected]),
         faulty=np.array([target in turn.faulty for turn in corrected for target in range(len(turn.targets))], bool),
         mistakes=len(corrected),
         unshared_tokens=sum(
@@ -72,6 +77,11 @@ def micro_batch(segments: Sequence[Segment], branch: bool = True, borrow: bool =
             for segment in segments
         ),
     )
+
+
+def _kl_mask(turns: Sequence[Turn]) -> NDArray[np.bool_]:
+    is_corrected = np.array([turn.teacher is not None for turn in turns], bool)
+    return np.repeat(is_corrected, [len(turn.targets) for turn in turns])
 
 
 def _session_ids(segments: Sequence[Segment]) -> list[str]:
@@ -101,7 +111,8 @@ class Batch:
     """One rank's share of `sessions_per_step`. It may be empty.
 
     `targets`, `ce_mask` and `kl_mask` run over the targets of `turns`, in order. Each turn pairs its
-    unhinted `context` with its `hinted_context`, which is None unless the turn is corrected.
+    unhinted `context` with its `hinted_context`, which is None unless the turn is corrected. Where only a faulty
+    span is corrected, that span is the turn's targets, and both contexts end with the turn's text before it.
     """
 
     def __init__(self, segments: list[Segment], max_tokens: int, epoch_tokens: Indices) -> None:
@@ -123,7 +134,7 @@ class Batch:
 
     @property
     def kl_mask(self) -> Tensor:
-        return torch.tensor([bool(turn.teacher) for turn in self.turns for _ in turn.targets], dtype=torch.bool)
+        return torch.from_numpy(_kl_mask(self.turns))
 
     @property
     def ce_mask(self) -> Tensor:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -12,14 +13,14 @@ from transformers import PretrainedConfig, PreTrainedTokenizerBase
 
 from rwx_lightning.batching import plan
 from rwx_lightning.batching.batch import Batch, share_of_rank
-from rwx_lightning.batching.preparation import DataReport, Preparation
+from rwx_lightning.batching.preparation import DataReport, HintChoice, Preparation
 from rwx_lightning.batching.segments import TokenSettings
 from rwx_lightning.batching.store import Store
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import user_cache
 from rwx_lightning.sessions.schema import Outcome
 from rwx_lightning.settings.common import HINT_FORMAT, validated
-from rwx_lightning.settings.training import DataSettings, TeacherSettings
+from rwx_lightning.settings.training import DataSettings, Focus, TargetSettings, TeacherSettings
 
 
 def context_length(config: PretrainedConfig) -> int | None:
@@ -58,8 +59,9 @@ class SessionDataModule(LightningDataModule):
         chat_template: str | None = None,
         template_kwargs: dict[str, Any] | None = None,
         hint_format: str = HINT_FORMAT,
-        earlier_hints: bool = True,
+        earlier_hints: bool = False,
         correct_reasoning: bool = False,
+        focus: Focus = "span",
         seed: int = 0,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -86,7 +88,8 @@ class SessionDataModule(LightningDataModule):
             raise InputError("data.long: a pair is scored with its whole prompt; use drop.")
         self.tokenizer, self.seed, self.pairs = tokenizer, seed, pairs
         self._chat_template, self._template_kwargs = chat_template, dict(template_kwargs or {})
-        self._correct_reasoning = correct_reasoning
+        self._targets = validated(TargetSettings, focus=focus, correct_reasoning=correct_reasoning)
+        self._literal_spans = False
         self._today = date.today()  # What the template's clock shows for the whole run.
         self._prepared: Preparation | None = None
 
@@ -102,12 +105,14 @@ class SessionDataModule(LightningDataModule):
             template_kwargs=self._template_kwargs,
             hint_format=self.teacher.hint_format,
             earlier_hints=self.teacher.earlier_hints,
-            correct_reasoning=self._correct_reasoning,
+            correct_reasoning=self._targets.correct_reasoning,
+            focus=self._targets.focus,
+            literal_spans=self._literal_spans,
         )
         preparation = Preparation(settings, self.tokenizer, self._chat_template, tokens, self._today, self.pairs)
         if preparation == self._prepared:
             return
-        self.store, self.report = preparation.load(settings.cache_dir or user_cache(), strict)
+        self.store, self.report = preparation.load(self.cache_dir, strict)
         if strict and not len(self.store):
             reasons = ", ".join(f"{count} {reason}" for reason, count in self.report.sessions_left_out.items())
             wanted = "a preference pair" if self.pairs else "a successful session or a flagged turn with a hint"
@@ -121,6 +126,23 @@ class SessionDataModule(LightningDataModule):
         )
         self._prepared = preparation
 
+    @property
+    def cache_dir(self) -> Path:
+        return self.settings.cache_dir or user_cache()
+
+    @property
+    def preparation(self) -> Preparation:
+        assert self._prepared, "call setup() first"
+        return self._prepared
+
+    @property
+    def has_corrections(self) -> bool:
+        return bool(self.store.kl_tokens[self.train_sessions].any())
+
+    def use_hints(self, choices: list[HintChoice]) -> None:
+        """Train with the hints that passed the check. The split and the steps stay as they are."""
+        self.store = self.preparation.revised(self.store, self.report.template, choices)
+
     def require_targets(self, imitate: bool) -> None:
         """Refuse training data that leaves the denominator empty."""
         path = self.settings.path
@@ -129,8 +151,10 @@ class SessionDataModule(LightningDataModule):
                 f"data.path: {path} has no turn to imitate, so teacher and student could agree by ignoring the "
                 "context; add successful sessions, or run the ablation +experiment=kl_only."
             )
-        if not imitate and not self.store.kl_tokens[self.train_sessions].any():
-            raise InputError(f"data.path: {path} has no flagged turn with a hint; add some, or use +experiment=rft.")
+        if not imitate and not self.has_corrections:
+            raise InputError(
+                f"data.path: {path} has no flagged turn with a hint to learn from; add some, or use +experiment=rft."
+            )
 
     @property
     def max_length(self) -> int:
@@ -159,15 +183,17 @@ class SessionDataModule(LightningDataModule):
         return BatchLoader(self, lambda epoch: batches, resumes=False)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"today": self._today.isoformat(), "identity": self._identity()}
+        return {"today": self._today.isoformat(), "literal_spans": self._literal_spans, "identity": self._identity()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._today = date.fromisoformat(state_dict["today"])
+        self._literal_spans = state_dict.get("literal_spans", True)
         self.setup()
         if self.trainer and self.trainer.state.fn != "fit":
             return  # A checkpoint may be validated on any data.
+        saved = {"loss.focus": "turn"} | state_dict["identity"]  # Version 1 knew no other focus.
         for key, value in self._identity().items():
-            if state_dict["identity"][key] != value:
+            if saved[key] != value:
                 raise InputError(f"{key}: this differs from the checkpoint's; restore it, or start a new run.")
 
     def _identity(self) -> dict[str, Any]:
@@ -176,6 +202,7 @@ class SessionDataModule(LightningDataModule):
             "seed": self.seed,
             "data.sessions_per_step": self.settings.sessions_per_step,
             "data.val_fraction": self.settings.val_fraction,
+            "loss.focus": self._targets.focus,
             "data.path (the tokenized sessions)": [self.report.digest, int(self.val_sessions.sum())],
         }
 

@@ -24,7 +24,7 @@ class Turn:
 
     student: Span
     teacher: Span | None = None
-    faulty: range = range(0)  # Which of a corrected turn's targets are the mistake. For metrics only.
+    faulty: range = range(0)  # Which of a corrected turn's targets are the mistake, for the gate and the metrics.
     index: int = 0  # Of its message in the session.
     is_rejected: bool = False  # On that side of a preference pair.
 

@@ -5,9 +5,10 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import transformers
 from filelock import FileLock
@@ -16,15 +17,27 @@ from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.batching.paths import Segment
 from rwx_lightning.batching.segments import SessionTokenizer, TokenSettings
-from rwx_lightning.batching.store import Store, write_store
+from rwx_lightning.batching.store import RevisedStore, Store, write_store
 from rwx_lightning.batching.template import TemplateError, stop_clock
 from rwx_lightning.batching.template_choice import choose_template, features
 from rwx_lightning.errors import InputError
+from rwx_lightning.files import whole_file
+from rwx_lightning.sessions.hinting import is_made_by_rule, wordings
 from rwx_lightning.sessions.pairs import sides, trainable_pairs
 from rwx_lightning.sessions.reader import Reader, setting_aside
-from rwx_lightning.sessions.routing import NO_OUTCOME, trainable_sessions
+from rwx_lightning.sessions.routing import NO_OUTCOME, trainable_sessions, trained_turns
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.training import DataSettings
+
+_RULE_HINTS = "hint made by rule"
+
+
+class HintChoice(NamedTuple):
+    """What the check made of a turn's hint."""
+
+    row: int  # Of the session in the store.
+    turn: int
+    wording: int | None  # Its place among the turn's wordings, or None if none passed.
 
 
 class DataReport(BaseModel):
@@ -35,6 +48,7 @@ class DataReport(BaseModel):
     sessions_left_out: dict[str, int]
     turn_notes: dict[str, int]
     reading: dict[str, int]
+    rule_hints: int  # Corrected turns whose hint is made by rule, and so must pass the check with the model.
     digest: str
 
 
@@ -62,6 +76,44 @@ class Preparation:
         if strict and NO_OUTCOME in report.sessions_left_out:  # A preview has prepared it.
             self._survey(reader, strict)
         return Store(folder / "tokens.arrow"), report
+
+    def stored_sessions(self, store: Store) -> Iterator[tuple[int, Session]]:
+        """Each of the store's sessions as it was read, with its row."""
+        rows = {name: row for row, name in enumerate(store.ids())}
+        for _, session in Reader(self.data.path, self.data, key="data.path", set_aside=lambda record: None):
+            if session.id in rows:
+                session.outcome = session.outcome or self.data.default_outcome
+                yield rows[session.id], session
+
+    def session_tokenizer(self, template: str, **changes: Any) -> SessionTokenizer:
+        return SessionTokenizer(self.tokenizer, stop_clock(template, self.today), replace(self.settings, **changes))
+
+    def revised(self, store: Store, template: str, choices: list[HintChoice]) -> Store:
+        """The store with the chosen hints. Only the sessions whose hints change are tokenized again."""
+        changes: dict[int, dict[int, int | None]] = {}
+        for row, turn, wording in choices:
+            if wording != 0:
+                changes.setdefault(row, {})[turn] = wording
+        if not changes:
+            return Store(store.path)
+        tokenizer = self.session_tokenizer(template)
+
+        def tokenized() -> Iterator[tuple[Session, list[Segment]]]:
+            for row, session in self.stored_sessions(store):
+                if row not in changes:
+                    continue
+                for turn, wording in changes[row].items():
+                    message = session.messages[turn]
+                    message.hint = dict(enumerate(wordings(message))).get(wording)
+                if trained_turns(session) and (segments := tokenizer.segments(session)):
+                    yield session, segments
+
+        path = store.path.with_stem(hashlib.sha256(repr(sorted(changes.items())).encode()).hexdigest()[:32])
+        with FileLock(store.path.parent.with_suffix(".lock")):
+            if not path.exists():
+                with whole_file(path) as draft:
+                    write_store(draft, tokenized())
+        return RevisedStore(store.path, path, list(changes))
 
     def _key(self, reader: Reader) -> str:
         key = hashlib.sha256(reader.fingerprint().encode())
@@ -114,7 +166,7 @@ class Preparation:
     def _write(self, folder: Path, reader: Reader, strict: bool) -> None:
         needed, left_out = self._survey(reader, strict)
         template, reason = choose_template(self.tokenizer, self.chat_template, self.settings.template_kwargs, needed)
-        tokenizer = SessionTokenizer(self.tokenizer, stop_clock(template, self.today), self.settings)
+        tokenizer = self.session_tokenizer(template)
 
         draft = folder.with_suffix(".draft")
         draft.mkdir(mode=0o700, exist_ok=True)
@@ -124,6 +176,7 @@ class Preparation:
                 template=template,
                 stand_in_reason=reason,
                 sessions_left_out=left_out,
+                rule_hints=tokenizer.counts.pop(_RULE_HINTS, 0),
                 turn_notes=+tokenizer.counts,
                 reading=reader.counts,
                 digest=digest,
@@ -145,6 +198,8 @@ class Preparation:
                     "Change the session or set model.chat_template."
                 ) from None
             if segments:
+                corrected = [turn.index for segment in segments for turn in segment.turns if turn.teacher]
+                tokenizer.counts[_RULE_HINTS] += sum(is_made_by_rule(session.messages[turn]) for turn in corrected)
                 yield session, segments
             else:
                 of_pairs = "past data.max_length, or with sides that the template shows alike"

@@ -19,6 +19,8 @@ from rwx_lightning.sessions.hinting import append_hint
 from rwx_lightning.sessions.pairs import sides
 from rwx_lightning.sessions.routing import Treatment, trained_turns
 from rwx_lightning.sessions.schema import Session
+from rwx_lightning.sessions.spans import decision, last_quoted
+from rwx_lightning.settings.training import Focus
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class TokenSettings:
     hint_format: str
     earlier_hints: bool
     correct_reasoning: bool
+    focus: Focus = "turn"
+    literal_spans: bool = False  # As version 1 found them. A run that it began is known by them when it resumes.
 
 
 class _Request(NamedTuple):
@@ -38,6 +42,7 @@ class _Request(NamedTuple):
 
     hint: str | None
     faulty_span: str | None
+    faulty_span_skip: int
     message_index: int
 
 
@@ -68,16 +73,29 @@ class SessionTokenizer:
         self._renderer = lru_cache(maxsize=256)(self._make_renderer)
         self._tools = lru_cache(maxsize=256)(lambda text: self._encoder.escape(json.loads(text)))
 
+    def renderer(self, session: Session) -> Renderer:
+        return self._renderer(json.dumps(self._settings.template_kwargs | (session.template_kwargs or {})))
+
+    def hinted_turns(self, session: Session, hints: dict[int, str]) -> dict[int, Turn]:
+        """The given turns under these hints in place of the session's, as far as they fit the length limit."""
+        messages = [
+            message.model_copy(update={"is_bad_turn": index in hints, "hint": hints.get(index), "weight": None})
+            for index, message in enumerate(session.messages[: max(hints, default=0) + 1])
+        ]
+        variant = session.model_copy(update={"messages": messages, "outcome": "failure"})
+        segments = self.segments(variant) if trained_turns(variant) else []
+        return {turn.index: turn for segment in segments for turn in segment.turns}
+
     def segments(self, session: Session) -> list[Segment]:
         escape = self._encoder.escape
-        renderer = self._renderer(json.dumps(self._settings.template_kwargs | (session.template_kwargs or {})))
+        renderer = self.renderer(session)
         messages = [renderer.template.chat_message(message, escape) for message in session.messages]
         chat = _Chat(renderer, self._tools(json.dumps(session.tools)), messages)
         pending = {}
         for index, treatment in trained_turns(session).items():
             message = session.messages[index]
             hint = message.hint if treatment == Treatment.CORRECT else None
-            pending[index] = _Request(escape(hint), escape(message.faulty_span), index)
+            pending[index] = _Request(escape(hint), escape(message.faulty_span), message.faulty_span_skip or 0, index)
 
         turns = self._turns(chat, pending)
         segments, pending = [list(turns.values())], {i: pending[i] for i in pending if i not in turns}
@@ -106,7 +124,7 @@ class SessionTokenizer:
         contexts, students, teachers = ContextEncoder(self._encoder), PathCollector(), PathCollector()
         kept, corrected = [], {}
         for index, text in zip(wanted, chat.renderer.turns(chat.messages, chat.tools, wanted), strict=True):
-            encoded = self._encode(contexts, text, requests[index].faulty_span)
+            encoded = self._encode(contexts, text, requests[index])
             if encoded is None:
                 if not self._may_fit_later(chat, index):
                     break
@@ -138,7 +156,7 @@ class SessionTokenizer:
         bare = chat.renderer.template.render(list(map(without_reasoning, chat.messages[: index + 1])), chat.tools)
         return self._encode(ContextEncoder(self._encoder), TurnText(bare, "", "")) is not None
 
-    def _encode(self, contexts: ContextEncoder, text: TurnText, faulty_span: str | None = None) -> _Encoded | None:
+    def _encode(self, contexts: ContextEncoder, text: TurnText, request: _Request | None = None) -> _Encoded | None:
         """None if the turn ends past the length limit."""
         limit = self._settings.max_length
         if sum(map(len, text)) > limit * self._encoder.longest_token:
@@ -148,16 +166,25 @@ class SessionTokenizer:
         if len(prompt) + len(generated) > limit:
             return None
         skipped = offsets.token_at(len(text.opening))
-        faulty = range(len(generated) - skipped)
-        if faulty_span:
-            # Inside a call's arguments the span may have been JSON-escaped.
-            forms = (faulty_span, json.dumps(faulty_span, ensure_ascii=False)[1:-1])
-            if form := next((form for form in forms if form in text.target), None):
-                start = len(text.opening) + text.target.rindex(form)
-                tokens = offsets.tokens_over(start, start + len(form))
-                faulty = range(tokens.start - skipped, tokens.stop - skipped)
-            self.counts["faulty span not found"] += form is None
-        return _Encoded(np.concatenate([prompt, generated]), len(prompt), len(prompt) + skipped, faulty)
+        path, start = np.concatenate([prompt, generated]), len(prompt) + skipped
+        place = self._faulty_characters(request, text.target) if request and request.hint else None
+        if place is None:
+            return _Encoded(path, len(prompt), start, range(len(path) - start))
+        tokens = offsets.tokens_over(len(text.opening) + place.start, len(text.opening) + place.stop)
+        faulty = range(tokens.start - skipped, tokens.stop - skipped)
+        if self._settings.focus == "span":  # The turn's text before the span is context, and the rest is not read.
+            return _Encoded(path[: start + faulty.stop], len(prompt), start + faulty.start, range(len(faulty)))
+        return _Encoded(path, len(prompt), start, faulty)
+
+    def _faulty_characters(self, request: _Request, target: str) -> range | None:
+        if not request.faulty_span:
+            return None
+        if self._settings.literal_spans:
+            place = last_quoted(request.faulty_span, target)
+        else:
+            place = decision(request.faulty_span, target, request.faulty_span_skip)
+        self.counts["faulty span not found"] += place is None
+        return place
 
     def _hinted_contexts(self, chat: _Chat, hints: dict[int, str]) -> Iterator[str]:
         shown_together = [hints] if self._settings.earlier_hints else [{i: hint} for i, hint in hints.items()]

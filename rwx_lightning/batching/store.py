@@ -79,7 +79,7 @@ def _row(session: Session, segments: list[Segment]) -> dict[str, Any]:
 
 class Store:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
         self.ce_tokens: np.ndarray = self._table["ce_tokens"].to_numpy()
         self.kl_tokens: np.ndarray = self._table["kl_tokens"].to_numpy()
@@ -90,8 +90,8 @@ class Store:
     def __len__(self) -> int:
         return len(self._table)
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
-        return Store, (self._path,)  # A spawned rank maps the file instead of receiving a copy.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.path,)  # A spawned rank maps the file instead of receiving a copy.
 
     def ids(self) -> list[str]:
         ids: list[str] = self._table["id"].to_pylist()
@@ -123,3 +123,27 @@ class Store:
         session_id = self._table["id"][session].as_py()
         rows = self._table["turns"][session].as_py()
         return [Segment(session_id, list(map(turn, rows))) for _, rows in groupby(rows, key=lambda row: row[0])]
+
+
+class RevisedStore(Store):
+    """A store in which some sessions have other hints, or fewer. Every session keeps its row, and so its step."""
+
+    def __init__(self, path: Path, revisions: Path, rows: list[int]) -> None:
+        """`revisions` holds the sessions of `rows` anew, but for those that have no turn left."""
+        super().__init__(path)
+        self._revisions = Store(revisions)
+        ids, revised_rows = self.ids(), {name: row for row, name in enumerate(self._revisions.ids())}
+        self._moved = {row: revised_rows.get(ids[row]) for row in rows}
+        self.ce_tokens, self.kl_tokens = self.ce_tokens.copy(), self.kl_tokens.copy()
+        for row, moved in self._moved.items():
+            self.ce_tokens[row] = 0 if moved is None else self._revisions.ce_tokens[moved]
+            self.kl_tokens[row] = 0 if moved is None else self._revisions.kl_tokens[moved]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RevisedStore, (self.path, self._revisions.path, list(self._moved))
+
+    def segments(self, session: int) -> list[Segment]:
+        if session not in self._moved:
+            return super().segments(session)
+        moved = self._moved[session]
+        return [] if moved is None else self._revisions.segments(moved)

@@ -8,11 +8,11 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from pydantic_core import from_json
 from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.batching.encoder import MARK
 from rwx_lightning.errors import InputError, first_line
+from rwx_lightning.sessions.normalise import json_object
 from rwx_lightning.sessions.schema import Message
 
 ChatMessage = dict[str, Any]  # A message as templates read it.
@@ -108,11 +108,7 @@ class ChatTemplate:
         """A call's arguments in the form that this template takes."""
         if self._takes_text:
             return escape(text)
-        try:
-            parsed = from_json(text.strip() or "{}", allow_inf_nan=False)
-        except ValueError:
-            parsed = None
-        if isinstance(parsed, dict):
+        if (parsed := json_object(text)) is not None:
             return escape(parsed)
         if self._placeholder is None:
             raise TemplateError("it has no way to show a call's arguments that are not a JSON object")

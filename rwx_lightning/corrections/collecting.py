@@ -18,6 +18,7 @@ from rwx_lightning.privacy.gate import Gate
 from rwx_lightning.reports.page import counted, write_page
 from rwx_lightning.sessions.edits import corrected_turn, edits_of, with_correction
 from rwx_lightning.sessions.formats.potato import DPO_FILE, SFT_FILE
+from rwx_lightning.sessions.hinting import BY_RULE
 from rwx_lightning.sessions.normalise import RecordError, opts_out
 from rwx_lightning.sessions.reader import read_tools
 from rwx_lightning.sessions.schema import Json, Message, Session
@@ -146,10 +147,13 @@ def _flagged(session: Session, lessons: dict[int, list[Lesson]]) -> Json:
     def flagged(turn: Message, own: list[Lesson]) -> Message:
         hints = list(dict.fromkeys(hint for hint, _ in own if hint))
         label = {"source": "edit", "kind": "edited by a person"}
-        fields: Json = {"is_bad_turn": True, "curation": [*(turn.curation or []), label]}
-        if hints:
+        labels = turn.curation or []
+        fields: Json = {"is_bad_turn": True}
+        if hints:  # A person's hint replaces a rule's, and does not have to pass its check.
+            labels = [earlier for earlier in labels if earlier.get("basis") != BY_RULE]
             fields |= {"hint": hints[0], "hint_candidates": hints, "faulty_span": own[0][1]}
-        return turn.model_copy(update=fields)
+            fields |= {"faulty_span_skip": None} if turn.faulty_span_skip else {}
+        return turn.model_copy(update=fields | {"curation": [*labels, label]})
 
     messages = [
         flagged(turn, lessons[index]) if index in lessons else turn for index, turn in enumerate(session.messages)

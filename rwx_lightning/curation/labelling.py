@@ -7,7 +7,10 @@ from rwx_lightning.curation import questions
 from rwx_lightning.judging.judges import Judges
 from rwx_lightning.privacy.gate import Cleared
 from rwx_lightning.sessions.call_faults import OTHER, CheckedCall
-from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.hinting import BY_RULE
+from rwx_lightning.sessions.schema import Function, Json, Message, ToolCall
+from rwx_lightning.sessions.spans import as_in_json, occurrences
+from rwx_lightning.sessions.toolbox import Quote
 
 _MAX_HINT_CHARACTERS = 600
 
@@ -25,7 +28,7 @@ class Labeller:
         answers = self._judges.ask(kind, self._cleared, self._notes, length, **facts)
         return answers if kind.seats > 1 else answers[0]
 
-    def _flag(self, turn: int, label: Json, hints: list[str], span: str | None = None) -> None:
+    def _flag(self, turn: int, label: Json, hints: list[str], span: str | None = None, skip: int = 0) -> None:
         message = self._messages[turn]
         message.is_bad_turn = True
         if label not in (message.curation or []):
@@ -36,11 +39,10 @@ class Labeller:
             hints = [first if second in first else f"{first} {second}" for first, second in pairs]
         if hints and len(hints[0]) < 10 * _MAX_HINT_CHARACTERS:
             message.hint, message.hint_candidates = hints[0], list(dict.fromkeys(hints))
-        written = (message.content or "") + "".join(
-            c.function.name + c.function.arguments for c in message.tool_calls or []
-        )
-        if span and span.strip() and span in written and not message.faulty_span:
+        if span and not message.faulty_span:  # A turn's first mistake is the one that the others follow from.
             message.faulty_span = span
+            if skip:
+                message.faulty_span_skip = skip
 
     def tool_errors(self, calls: list[CheckedCall]) -> None:
         for call in (call for call in calls if call.turn not in self._settled):
@@ -52,7 +54,9 @@ class Labeller:
                 "evidence": [],
             }
             for fault in call.faults:
-                self._flag(call.turn, label | {"kind": fault.kind, "basis": "rule"}, list(fault.hints), fault.span)
+                skip = _later_occurrences(fault.quote, call.call, self._messages[call.turn])
+                by_rule = label | {"kind": fault.kind, "basis": BY_RULE}
+                self._flag(call.turn, by_rule, list(fault.hints), fault.quote.span, skip)
             if call.kind == OTHER:
                 self._judge_failure(call, label)
 
@@ -113,4 +117,18 @@ class Labeller:
             )
             self._notes[f"check/the hint's claims follow: {'yes' if is_supported else 'no'}"] += 1
             kept += [hint] * is_supported
-        return kept, written.faulty_span
+        message, span = self._messages[turn], (written.faulty_span or "").strip()
+        is_quoted = span in (message.content or "") + _text_of(message.tool_calls or [])
+        return kept, span if is_quoted else None
+
+
+def _text_of(calls: list[ToolCall]) -> str:
+    return " ".join(f"{call.function.name} {call.function.arguments}" for call in calls)
+
+
+def _later_occurrences(quote: Quote, call: Function, turn: Message) -> int:
+    """How often the quoted text recurs in the rest of its call, and in the turn's later calls."""
+    calls = turn.tool_calls or []
+    position = next(position for position, other in enumerate(calls) if other.function is call)
+    rest = f"{quote.rest} {_text_of(calls[position + 1 :])}"
+    return len(occurrences(quote.span, rest) or occurrences(as_in_json(quote.span), rest))

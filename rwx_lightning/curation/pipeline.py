@@ -15,6 +15,7 @@ from rwx_lightning.privacy.gate import Cleared, Gate, Refused, holds_personal_da
 from rwx_lightning.sessions.call_faults import OTHER, CheckedCall, checked_calls
 from rwx_lightning.sessions.routing import NO_OUTCOME
 from rwx_lightning.sessions.schema import Session
+from rwx_lightning.sessions.suppliers import Suppliers
 from rwx_lightning.settings.curation import CurateSettings
 
 STAGES = ("opt-outs", "privacy", "screening", "outcome", "labelling")
@@ -36,8 +37,8 @@ class _DropError(Exception):
 
 
 class Pipeline:
-    def __init__(self, settings: CurateSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: CurateSettings, suppliers: Suppliers) -> None:
+        self._settings, self._suppliers = settings, suppliers
         self._gate = Gate(
             "drop" if settings.privacy == "none" else settings.privacy, settings.opt_out_list, settings.not_personal
         )
@@ -48,6 +49,9 @@ class Pipeline:
         if self._judges:
             return in_order(self._curate, sessions, self._settings.judge.concurrency)
         return map(self._curate, sessions)
+
+    def is_opted_out(self, session: Session) -> bool:
+        return self._gate.opt_out(session) is not None
 
     def _curate(self, placed: tuple[str, Session]) -> Curated:
         (where, session), notes = placed, Counter[str]()
@@ -60,7 +64,7 @@ class Pipeline:
             cleared = self._clear(session, notes)
             session = cleared.session
             stage = "screening"
-            calls = list(checked_calls(session))
+            calls = list(checked_calls(session, self._suppliers))
             has_feedback = self._screen(cleared, calls, notes)
             stage = "outcome"
             self._settle_outcome(cleared, notes)

@@ -15,8 +15,7 @@ from rwx_lightning.batching.batch import Batch, micro_batch
 from rwx_lightning.batching.paths import Segment, Span, Turn
 from rwx_lightning.evaluation.local_model import LocalModel
 from rwx_lightning.learning.backbone import Backbone
-from rwx_lightning.learning.loss import forward_kl
-from rwx_lightning.learning.probe import verify
+from rwx_lightning.learning.objectives import forward_kl
 from rwx_lightning.sessions.schema import Json, Session
 
 _CHUNK, _TOKENS_SHOWN, _ALTERNATIVES = 128, 3, 3
@@ -53,10 +52,9 @@ def trials_of(model: LocalModel, where: str, session: Session, hints: dict[int, 
 
 
 class HintScorer:
-    def __init__(self, model: LocalModel, max_tokens: int) -> None:
-        self._backbone, self._max_tokens = Backbone(model.load()), max_tokens
+    def __init__(self, model: LocalModel, backbone: Backbone, max_tokens: int) -> None:
+        self._backbone, self._max_tokens = backbone, max_tokens
         self._decode = model.tokenizer.decode
-        verify(self._backbone)
 
     @torch.no_grad()
     def score(self, trials: list[Trial]) -> None:

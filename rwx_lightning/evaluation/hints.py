@@ -8,23 +8,29 @@ from itertools import islice
 from rwx_lightning.console import with_progress
 from rwx_lightning.errors import InputError
 from rwx_lightning.evaluation.findings import Findings, estimates_chart
+from rwx_lightning.evaluation.hint_choice import FAILED_CHECK, HARMFUL, HELPFUL, INERT, Choice
 from rwx_lightning.evaluation.hint_scores import HintScorer, Trial, trials_of
 from rwx_lightning.evaluation.inputs import read
 from rwx_lightning.evaluation.intervals import Rate, shown
 from rwx_lightning.evaluation.local_model import LocalModel
-from rwx_lightning.files import new_file
+from rwx_lightning.files import new_file, user_cache
+from rwx_lightning.hints.check import HintCheck
+from rwx_lightning.learning.backbone import Backbone
+from rwx_lightning.learning.probe import verify
 from rwx_lightning.privacy.gate import NO_USER_ID, Gate
 from rwx_lightning.reports.charts import Chart
 from rwx_lightning.reports.page import counted
-from rwx_lightning.sessions.schema import Json, Message, Session
-from rwx_lightning.settings.evaluation import HintSettings, HintTaskSettings
+from rwx_lightning.sessions.hinting import wordings
+from rwx_lightning.sessions.schema import Json, Session
+from rwx_lightning.sessions.suppliers import SESSIONS_TO_LEARN_FROM, Suppliers
+from rwx_lightning.settings.evaluation import HintTaskSettings
 
 _SESSIONS_AT_ONCE, _MAX_SHOWN_TURNS, _PLACEBO_DRAWS = 256, 1000, 20
 
 
 def _wordings(session: Session) -> dict[int, list[str]]:
     return {
-        index: list(dict.fromkeys([message.hint, *(message.hint_candidates or [])]))
+        index: wordings(message)
         for index, message in enumerate(session.messages)
         if message.hint and message.weight != 0 and not session.opted_out
     }
@@ -49,41 +55,26 @@ def _placebo(own: list[str], session_id: str, pool: list[tuple[str, str]], draw:
     return min(others, key=lambda hint: len(words & set(hint.lower().split())) / len(hint.split()), default=None)
 
 
-def _verdict(score: Json, limits: HintSettings) -> str:
-    """A hint that turns the teacher from the sound text before the mistake would teach that too."""
-    if score["effect"] >= limits.min_effect or score["side_effect"] < -limits.max_side_effect:
-        return "harmful"
-    return "helpful" if score["effect"] <= -limits.min_effect else "inert"
-
-
-def _choose(message: Message, trial: Trial, wordings: int, limits: HintSettings) -> Json:
-    scores, placebos = trial.scores[:wordings], trial.scores[wordings:]
-    best = min(scores, key=lambda score: (_verdict(score, limits) != "helpful", score["effect"]))
-    verdict = _verdict(best, limits)
-    message.hint, message.hint_candidates = best["hint"] if verdict == "helpful" else None, None
-    message.curation = [
-        *(message.curation or []),
-        {"source": "hint selection", "kind": verdict, "effect": best["effect"]},
-    ]
-    others = [{key: score[key] for key in ("hint", "effect", "side_effect")} for score in scores if score is not best]
-    placebo = placebos[0] if placebos else None
-    return best | {"verdict": verdict, "faulty_span": message.faulty_span, "other_wordings": others, "placebo": placebo}
-
-
 def _scored(settings: HintTaskSettings, counts: Counter[str]) -> Iterator[tuple[Session, list[Json]]]:
     pool: list[tuple[str, str]] = []
+    suppliers = Suppliers()
 
     def hinted() -> Iterator[tuple[str, Session]]:
-        for where, session in _sessions(settings):
-            if wordings := _wordings(session):
-                pool.extend((session.id, hints[0]) for hints in wordings.values())
+        for number, (where, session) in enumerate(_sessions(settings)):
+            if number < SESSIONS_TO_LEARN_FROM and not session.opted_out:
+                suppliers.learn(session)
+            if by_turn := _wordings(session):
+                pool.extend((session.id, hints[0]) for hints in by_turn.values())
                 yield where, session
 
     assert settings.model.name
     model = LocalModel(settings.model.name, settings.model, hinted())
     if not pool:
         raise InputError(f"input: {settings.only_input} has no flagged turn with a hint; run `curate` first.")
-    scorer, draw = HintScorer(model, settings.model.max_tokens), random.Random(settings.seed)
+    backbone, max_tokens = Backbone(model.load()), settings.model.max_tokens
+    verify(backbone)
+    scorer, draw = HintScorer(model, backbone, max_tokens), random.Random(settings.seed)
+    check = HintCheck(backbone, model.tokenizer, model.session_tokenizers[False], user_cache(), max_tokens)
     sessions = _sessions(settings)
     while block := list(islice(sessions, _SESSIONS_AT_ONCE)):
         trials: list[dict[int, Trial]] = []
@@ -95,17 +86,17 @@ def _scored(settings: HintTaskSettings, counts: Counter[str]) -> Iterator[tuple[
             trials.append(trials_of(model, where, session, hints) if hints else {})
             counts["not scored: past the length limit"] += len(hints) - len(trials[-1])
         scorer.score([trial for found in trials for trial in found.values()])
-        for (_, session), found in zip(block, trials, strict=True):
-            sizes, limits = {index: len(own) for index, own in _wordings(session).items()}, settings.hints
-            rows = [
-                {"session": session.id, "turn": index} | _choose(session.messages[index], trial, sizes[index], limits)
-                for index, trial in found.items()
-            ]
-            yield session, rows
+        choices = [
+            [Choice(session, index, trial, settings.hints, suppliers) for index, trial in found.items()]
+            for (_, session), found in zip(block, trials, strict=True)
+        ]
+        check.run([choice.case for of_session in choices for choice in of_session if choice.case])
+        for (_, session), of_session in zip(block, choices, strict=True):
+            yield session, [choice.apply() for choice in of_session]
 
 
 def run(settings: HintTaskSettings) -> Findings:
-    counts, turns = Counter({"helpful": 0, "inert": 0, "harmful": 0}), []
+    counts, turns = Counter(dict.fromkeys((HELPFUL, INERT, HARMFUL, FAILED_CHECK), 0)), []
     with new_file(settings.output / "sessions.jsonl", "output") as file:
         for session, rows in with_progress(_scored(settings, counts), "sessions"):
             file.write(session.line())

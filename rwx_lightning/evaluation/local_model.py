@@ -18,7 +18,6 @@ from rwx_lightning.batching.template_choice import choose_template, features
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.learning.readiness import keep_attention_cap
 from rwx_lightning.running import models
-from rwx_lightning.sessions.routing import trained_turns
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.evaluation import EvaluatedModelSettings
 
@@ -42,20 +41,17 @@ class LocalModel:
         template = stop_clock(choose_template(self.tokenizer, given, settings.template_kwargs, needed)[0], date.today())
         limit = settings.max_length or context_length(config) or self.tokenizer.model_max_length
         options = partial(TokenSettings, limit, "drop", settings.template_kwargs, settings.hint_format, False)
-        self._tokenizers = {flag: SessionTokenizer(self.tokenizer, template, options(flag)) for flag in (False, True)}
+        # By whether a turn's reasoning is among its targets.
+        self.session_tokenizers = {
+            flag: SessionTokenizer(self.tokenizer, template, options(flag)) for flag in (False, True)
+        }
 
     def turns(self, where: str, session: Session, hints: dict[int, str], with_reasoning: bool) -> dict[int, Turn]:
         """The given turns, each with its own hint alone, as far as they fit the length limit."""
-        messages = [
-            message.model_copy(update={"is_bad_turn": index in hints, "hint": hints.get(index), "weight": None})
-            for index, message in enumerate(session.messages[: max(hints, default=0) + 1])
-        ]
-        variant = session.model_copy(update={"messages": messages, "outcome": "failure"})
         try:
-            segments = self._tokenizers[with_reasoning].segments(variant) if trained_turns(variant) else []
+            return self.session_tokenizers[with_reasoning].hinted_turns(session, hints)
         except TemplateError as error:
             raise InputError(f"{where}: the chat template fails on this session: {error}.") from None
-        return {turn.index: turn for segment in segments for turn in segment.turns}
 
     def load(self) -> Any:
         on_cuda = torch.cuda.is_available()

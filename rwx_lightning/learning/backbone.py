@@ -1,10 +1,11 @@
 """A causal language model as training sees it: hidden states for the student and the teacher, and a head.
 
-Shapes: T targets, of which the last K are corrected; E hidden size; V vocabulary.
+Shapes: T targets, K of them corrected; E hidden size; V vocabulary.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 from peft import PeftModel
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PretrainedConfig, PreTrainedModel
 
 from rwx_lightning.batching.batch import MicroBatch
 from rwx_lightning.batching.paths import FILLER
@@ -25,8 +26,9 @@ from rwx_lightning.learning.tree_pass import KeysAndValues, TreePass, reading_tr
 # All are tested against the plain reference, with shrunken windows. Tokens meet only in causal attention in each.
 TREE_MODEL_TYPES = frozenset(
     {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "granite", "smollm3"}
-    | {"gemma2", "gemma3_text", "gpt_oss"}
+    | {"gemma2", "gemma3_text", "gpt_oss", "granitemoehybrid"}
 )
+_RECURRENT_LAYERS = frozenset({"mamba", "linear_attention"})
 
 # However large the budget, no more than this many tokens times layers escape activation checkpointing.
 _MAX_KEPT_ACTIVATIONS = 32_768
@@ -43,24 +45,37 @@ class Head:
         self.vocabulary: int = model.get_output_embeddings().weight.shape[0]
         self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
         self._cap = getattr(config, "final_logit_softcapping", None)
+        self._weights: dict[str, Tensor] = {}  # In a snapshot, these replace those of the same names.
 
-    def __call__(self, hidden: Tensor, weights: dict[str, Tensor] | None = None) -> Tensor:
-        """[T, E] -> [T, V], in at least float32. `weights` replace those of the same names."""
+    def __call__(self, hidden: Tensor) -> Tensor:
+        """[T, E] -> [T, V], in at least float32."""
+        weights = self._weights
         logits: Tensor = torch.func.functional_call(self.linear, weights, hidden) if weights else self.linear(hidden)
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if self._scale != 1:
             logits = logits * self._scale
         return torch.tanh(logits / self._cap) * self._cap if self._cap else logits
 
-    def snapshot(self) -> Callable[[Tensor], Tensor]:
+    def snapshot(self) -> "Head":
         """The head with its trained weights as they are now."""
-        weights = {name: weight.clone() for name, weight in self.linear.named_parameters() if weight.requires_grad}
-        return partial(self, weights=weights)
+        head, weights = copy(self), self.linear.named_parameters()
+        head._weights = {name: weight.detach().clone() for name, weight in weights if weight.requires_grad}
+        return head
 
 
 def text_decoder(model: PreTrainedModel) -> PreTrainedModel:
     """The layers between the tokens and the head, without any vision or audio tower."""
     return getattr(model.base_model, "language_model", model.base_model)
+
+
+def why_rows(config: PretrainedConfig) -> str | None:
+    """Why a model with this text config cannot take prefix trees, if it cannot."""
+    kind = config.model_type
+    if kind not in TREE_MODEL_TYPES:
+        return f"{kind} is not listed for trees"
+    if _RECURRENT_LAYERS.intersection(getattr(config, "layer_types", None) or ()):
+        return f"this {kind} has recurrent layers"
+    return None
 
 
 class Backbone:
@@ -77,9 +92,8 @@ class Backbone:
         self.decoder = text_decoder(self.model)
         self.head = Head(self.model)
         self.config = self.model.config.get_text_config()
-        kind = self.config.model_type
-        self.why_rows = None if kind in TREE_MODEL_TYPES else f"{kind} is not listed for trees"
-        self._in_step = in_step or (lambda passes: passes)
+        self.why_rows = why_rows(self.config)
+        self.in_step = in_step or (lambda passes: passes)
         self._lora_layers = plain_layers(self.decoder)
         self._checkpointed = [
             layer for layer in getattr(self.decoder, "layers", []) if getattr(layer, "gradient_checkpointing", False)
@@ -117,13 +131,18 @@ class Backbone:
     def states(self, tree: Tree | None, max_tokens: int = 0, **sharing: Any) -> Tensor:
         """The hidden state that predicts each target of a tree. `sharing` is for `TreePass`."""
         passes = self._passes(tree, **sharing) if tree else []
-        spare = self._in_step(len(passes)) - len(passes)
-        with self.fitted(), self._sparing_recomputation(len(tree or _IDLE), max_tokens):
-            # An idle pass stays in the graph, since the backward must keep step too.
-            hidden = [run() for run in passes] + [self._passes(_IDLE)[0]()[:0] for _ in range(spare)]
+        hidden = self.run(passes, len(tree or _IDLE), max_tokens)
         if tree is None:
             return torch.empty(0)
-        return torch.cat(hidden) if self.takes_trees else torch.cat(hidden)[torch.as_tensor(tree.reads)]
+        return hidden if self.takes_trees else hidden[torch.as_tensor(tree.reads)]
+
+    def run(self, passes: list[Callable[[], Tensor]], tokens: int = 1, max_tokens: int = 0) -> Tensor:
+        """The joined hidden states of passes over `tokens` in all. Under FSDP every rank must call this."""
+        spare = self.in_step(len(passes)) - len(passes)
+        with self.fitted(), self._sparing_recomputation(tokens, max_tokens):
+            # An idle pass stays in the graph, since the backward must keep step too.
+            hidden = [run() for run in passes] + [self._passes(_IDLE)[0]()[:0] for _ in range(spare)]
+        return torch.cat(hidden) if hidden else torch.empty(0)
 
     def _passes(self, tree: Tree, **sharing: Any) -> list[Callable[[], Tensor]]:
         if self.takes_trees:

@@ -14,7 +14,7 @@ from torch import Tensor, distributed, nn
 
 from rwx_lightning.batching.batch import Batch, MicroBatch
 from rwx_lightning.errors import InputError
-from rwx_lightning.learning.loss import score
+from rwx_lightning.learning.chunks import imitation, log_probability, weighted_sum
 from rwx_lightning.learning.metrics import Sums
 from rwx_lightning.learning.readiness import data_of
 from rwx_lightning.learning.stepping import MakeOptimizer, MakeScheduler, TreeModule
@@ -68,16 +68,16 @@ class DPOModule(TreeModule[PairScores]):
 
         def compare() -> PairScores:
             hidden = self.backbone.states(micro.student, max_tokens)
-            with torch.no_grad():
-                each = score(head, hidden, None, targets, 1.0, 0.0).logprob.double()
-                logprob = each.new_zeros(2 * len(rows)).index_add_(0, sides, each).view(-1, 2)
+            each = log_probability(head, hidden, targets).double()
+            logprob = each.new_zeros(2 * len(rows)).index_add_(0, sides, each).view(-1, 2)
             reward = self.beta * (logprob - self._reference[rows].to(self.device))
             loss = (scale * pair_losses(reward).sum()).float()
             if torch.is_grad_enabled():
                 # The gradient is that of a cross-entropy, with a weight for each side that only the sums could tell.
                 pull = scale * self.beta * torch.sigmoid(reward[:, 1] - reward[:, 0])
                 weights = torch.stack([pull, -pull], 1).flatten()[sides].float()
-                weighted = score(head, hidden, None, targets, weights, 0.0).loss
+                every_target = torch.arange(len(targets), device=self.device)
+                weighted = weighted_sum(head, hidden, targets, [imitation(targets, every_target, weights)]).loss
                 loss = loss + (weighted - weighted.detach())
             return PairScores(loss, logprob, reward)
 
@@ -108,8 +108,8 @@ class DPOModule(TreeModule[PairScores]):
         if not self._reference_digest:
             self._reference = torch.zeros(len(self._rows), 2, dtype=torch.float64)
 
-    def _score_reference(self) -> None:
-        """Before the first update, unless a checkpoint has brought the scores."""
+    def _before_scoring(self) -> None:
+        """Score the reference before the first update, unless a checkpoint has brought the scores."""
         data = data_of(self.trainer)
         if self._reference_digest not in ("", data.report.digest):
             raise InputError("data.path: the reference was scored on other pairs; restore them, or make a new module.")
@@ -126,14 +126,6 @@ class DPOModule(TreeModule[PairScores]):
         if distributed.is_initialized():
             distributed.all_reduce(scores)
         self._reference, self._reference_digest = scores.cpu(), data.report.digest
-
-    def on_train_start(self) -> None:
-        self._score_reference()
-        super().on_train_start()
-
-    def on_validation_start(self) -> None:
-        super().on_validation_start()
-        self._score_reference()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -1,6 +1,7 @@
 """Checkpoints leave out frozen weights, which the model brings with it, and keep a fingerprint of them."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ def _frozen(module: nn.Module) -> dict[str, Tensor]:
     return {name: weight for name, weight in weights if not weight.requires_grad}
 
 
-def _fingerprint(weights: dict[str, Tensor]) -> str:
+def fingerprint(weights: Mapping[str, Tensor]) -> str:
     """Of a sample of each tensor, rounded so that the precision of the run does not change it.
 
     Quantised weights are left out, since devices round them differently.
@@ -35,11 +36,11 @@ def leave_out(module: nn.Module, checkpoint: dict[str, Any]) -> None:
         # A quantised weight's scales are stored under its name.
         if name not in weights and name.rpartition(".weight.")[0] + ".weight" not in weights
     }
-    checkpoint["frozen_weights"] = _fingerprint(weights)
+    checkpoint["frozen_weights"] = fingerprint(weights)
 
 
 def check_base(module: nn.Module, checkpoint: dict[str, Any]) -> None:
-    if checkpoint["frozen_weights"] != _fingerprint(_frozen(module)):
+    if checkpoint["frozen_weights"] != fingerprint(_frozen(module)):
         raise InputError("model.name: the base weights differ from the checkpoint's; restore them, or start a new run.")
 
 

@@ -6,11 +6,12 @@ import sys
 from collections import Counter
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 
 from rwx_lightning.batching.batch import MicroBatch
 from rwx_lightning.errors import NonFiniteError
 from rwx_lightning.learning.loss import Scores
+from rwx_lightning.learning.sharding import from_every_rank
 
 Sums = Counter[str]
 
@@ -36,11 +37,8 @@ class Totals:
 
     def over_ranks(self, device: torch.device) -> "Totals":
         self.peak_memory = peak_memory(device)
-        if not distributed.is_initialized():
-            return self
-        parts, whole = [self] * distributed.get_world_size(), Totals()
-        distributed.all_gather_object(parts, self)
-        for part in parts:
+        whole = Totals()
+        for part in from_every_rank(self):
             whole.sums.update(part.sums)
             whole.session_ids += part.session_ids
             whole.non_finite_ids += part.non_finite_ids
@@ -55,7 +53,8 @@ class Totals:
         )
 
     def performance(self, seconds: float) -> dict[str, float]:
-        computed, unshared = self.sums["computed_tokens"], self.sums["unshared_tokens"]
+        computed = self.sums["computed_tokens"] - self.sums["reused_tokens"]
+        unshared = self.sums["unshared_tokens"]
         return {
             "step_seconds": seconds,
             "tokens_per_second": unshared / seconds,
@@ -66,17 +65,18 @@ class Totals:
 
 
 def learning_sums(micro: MicroBatch, scores: Scores) -> dict[str, float]:
-    logprob, hinted_logprob, kl = (values.cpu().double().numpy() for values in scores[1:])
-    imitated = len(logprob) - len(kl)
+    logprob, hinted_logprob, kl, passed = (values.cpu().double().numpy() for values in scores[1:])
+    imitated, corrected = logprob[~micro.kl_mask], logprob[micro.kl_mask]
     return {
-        "ce": -logprob[:imitated].sum(),
-        "ce_tokens": imitated,
+        "ce": -imitated.sum(),
+        "ce_tokens": len(imitated),
         "kl": kl.sum(),
         "kl_tokens": len(kl),
-        "flagged_logprob": logprob[imitated:].sum(),
-        "mistake_logprob": logprob[imitated:][micro.faulty].sum(),
+        "flagged_logprob": corrected.sum(),
+        "mistake_logprob": corrected[micro.faulty].sum(),
         "mistake_logprob_hinted": hinted_logprob[micro.faulty].sum(),
         "mistakes": micro.mistakes,
+        "passed": passed.sum(),
     }
 
 
@@ -89,6 +89,7 @@ def learning_metrics(sums: Sums) -> dict[str, float]:
         "kl_share": (sums["kl_tokens"], sums["ce_tokens"] + sums["kl_tokens"]),
         "mistake_logprob": (sums["mistake_logprob"], sums["mistakes"]),
         "mistake_logprob_hinted": (sums["mistake_logprob_hinted"], sums["mistakes"]),
+        "gate_share": (sums["passed"], sums["mistakes"]),
         "hint_effect": (sums["mistake_logprob_hinted"] - sums["mistake_logprob"], sums["mistakes"]),
         "flagged_logprob": (sums["flagged_logprob"], sums["kl_tokens"]),
     }

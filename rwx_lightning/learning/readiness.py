@@ -7,12 +7,13 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from peft import PeftModel
-from torch import distributed, nn
+from torch import nn
 
 from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.errors import InputError
 from rwx_lightning.learning.backbone import Backbone, text_decoder
 from rwx_lightning.learning.fsdp_strategy import FSDP2Strategy
+from rwx_lightning.learning.sharding import from_every_rank
 from rwx_lightning.settings.training import keeps_float32_weights
 
 _NOISE_RATE = re.compile(r"dropout|layerdrop|jitter")
@@ -99,10 +100,8 @@ def check_data(data: SessionDataModule, backbone: Backbone, imitate: bool, pairs
             f"model.name: the tokenizer gives id {data.store.largest_token:,}, but the model has only "
             f"{backbone.head.vocabulary:,} tokens; use the model's own tokenizer, or resize its embeddings."
         )
-    if distributed.is_initialized():
-        states = [data.state_dict()] * distributed.get_world_size()
-        distributed.all_gather_object(states, states[0])
-        if any(state["identity"] != states[0]["identity"] for state in states):
-            raise InputError("data.path: the ranks read different sessions; give every node the same file and seed.")
+    identities = from_every_rank(data.state_dict()["identity"])
+    if any(identity != identities[0] for identity in identities):
+        raise InputError("data.path: the ranks read different sessions; give every node the same file and seed.")
     if training:
         data.require_targets(imitate)

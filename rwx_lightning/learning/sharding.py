@@ -1,11 +1,15 @@
 """FSDP2: shard a model layer by layer, and handle tensors that may be shards."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
+
+T = TypeVar("T")
 
 _STORED = "stored_shard"
 
@@ -30,6 +34,15 @@ def most_on_any_rank(count: int, device: torch.device) -> int:
     counts = torch.tensor(int(count), device=device)
     distributed.all_reduce(counts, distributed.ReduceOp.MAX)
     return int(counts)
+
+
+def from_every_rank(value: T) -> list[T]:
+    """Each rank's `value`, in their order. Every rank must call this."""
+    if not distributed.is_initialized():
+        return [value]
+    values = [value] * distributed.get_world_size()
+    distributed.all_gather_object(values, value)
+    return values
 
 
 def defer(placeholder: nn.Parameter, stored: Tensor) -> None:

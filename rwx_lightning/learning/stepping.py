@@ -82,6 +82,9 @@ class TreeModule(LightningModule, Generic[S], ABC):
     def _validation_metrics(self, sums: Sums) -> dict[str, float]:
         return self._metrics(sums)
 
+    def _before_scoring(self) -> None:
+        """Called before training and each validation. Only then has every strategy restored its checkpoint."""
+
     def _after_update(self) -> None:
         pass
 
@@ -189,6 +192,7 @@ class TreeModule(LightningModule, Generic[S], ABC):
         self._val_totals = Totals()
         if self.trainer.state.fn != "fit":
             self._start()
+        self._before_scoring()
 
     # Metrics.
 
@@ -233,6 +237,7 @@ class TreeModule(LightningModule, Generic[S], ABC):
             self._clock = time.perf_counter()
 
     def on_train_start(self) -> None:
+        self._before_scoring()
         self._start_clock()
 
     def on_train_epoch_start(self) -> None:

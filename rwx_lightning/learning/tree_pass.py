@@ -20,6 +20,7 @@ from rwx_lightning.learning.attention_flex import FlexAttention
 from rwx_lightning.learning.attention_tiled import TiledAttention
 
 IMPLEMENTATION = "rwx_tree"
+_FEED_FORWARD = ("mlp", "shared_mlp", "block_sparse_moe")  # What models call the parts of a layer after attention.
 
 Attention = Callable[[Tensor, Tensor, Tensor, float | None, Any], Tensor]
 KeysAndValues = dict[int, list[Tensor]]  # By layer.
@@ -49,8 +50,8 @@ def _spread(rows: Tensor, dim: int, index: Tensor, size: int) -> Tensor:
 class TreePass:
     """One forward pass over a tree, by the student or the teacher.
 
-    The student puts the keys and values of the tokens in `lend` in `lent`. The teacher is fed only the tokens
-    where `fed` is true, and takes the keys and values of the others from `borrowed`.
+    It puts the keys and values of the tokens in `lend` in `lent`. A later pass with the same weights is fed only the
+    tokens where `fed` is true, and takes the keys and values of the others from `borrowed`.
     """
 
     def __init__(
@@ -103,13 +104,13 @@ class TreePass:
         """[1, H, F, D], [1, G, F, D], [1, G, F, D] -> [1, F, H, D]"""
         # Under autocast, rotary embeddings promote queries and keys to float32.
         query, key = query.to(value.dtype), key.to(value.dtype)
-        if self._lend is not None:
-            self._lent[layer] = [own.detach().index_select(2, self._lend) for own in (key, value)]
         if self._borrowed:
             key, value = (
                 torch.cat([theirs, own], 2)[:, :, self._order]
                 for theirs, own in zip(self._borrowed.pop(layer), (key, value), strict=True)
             )
+        if self._lend is not None:
+            self._lent[layer] = [states.detach().index_select(2, self._lend) for states in (key, value)]
         # Nothing attends to the last layer's output, so there only the tokens that predict a target need one.
         last = layer == self._decoder.config.num_hidden_layers - 1
         if (kind, last) not in self._attentions:
@@ -165,7 +166,8 @@ def reading_trees(decoder: PreTrainedModel) -> Iterator[None]:
         undo.callback(setattr, config, "_attn_implementation", config._attn_implementation)
         config._attn_implementation = IMPLEMENTATION
         undo.enter_context(last.self_attn.register_forward_pre_hook(note_pass, with_kwargs=True))
-        for module in (last.self_attn.q_proj, last.self_attn.o_proj, last.mlp):
+        feed_forward = [module for name, module in last.named_children() if name in _FEED_FORWARD]
+        for module in (last.self_attn.q_proj, last.self_attn.o_proj, *feed_forward):
             undo.enter_context(module.register_forward_pre_hook(select))
             undo.enter_context(module.register_forward_hook(spread))
         yield

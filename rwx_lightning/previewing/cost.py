@@ -5,7 +5,7 @@ from typing import Any
 
 from rwx_lightning.batching.batch import micro_batch
 from rwx_lightning.batching.datamodule import SessionDataModule
-from rwx_lightning.learning.backbone import TREE_MODEL_TYPES, text_decoder
+from rwx_lightning.learning.backbone import text_decoder, why_rows
 from rwx_lightning.running import models
 from rwx_lightning.settings.training import PreviewSettings
 
@@ -40,7 +40,7 @@ def _active_weights(model: Any) -> float:
 def epoch_cost(data: SessionDataModule, settings: PreviewSettings) -> dict[str, str]:
     model = models.frame(models.located(settings.model.name))
     config = model.config.get_text_config()
-    epoch = _sampled_epoch(data, settings, config.model_type in TREE_MODEL_TYPES)
+    epoch = _sampled_epoch(data, settings, why_rows(config) is None)
     width = config.num_attention_heads * (
         getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
     )

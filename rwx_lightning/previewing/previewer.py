@@ -2,15 +2,12 @@
 
 import base64
 import gzip
-from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
 from pydantic_core import to_json
 from rich.text import Text
 
-from rwx_lightning.batching.datamodule import SessionDataModule
-from rwx_lightning.batching.paths import Segment
 from rwx_lightning.console import console, printable, show_table, tell
 from rwx_lightning.errors import InputError
 from rwx_lightning.previewing.colouring import Colouring, Run
@@ -19,7 +16,6 @@ from rwx_lightning.previewing.tally import Tally
 from rwx_lightning.reports.charts import Chart
 from rwx_lightning.reports.page import write_page
 from rwx_lightning.running.assembly import build_data
-from rwx_lightning.sessions.reader import Reader
 from rwx_lightning.sessions.routing import NO_OUTCOME
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.training import PreviewSettings
@@ -50,22 +46,13 @@ class _PageSessions:
         self._runs, self._sessions = {}, []
 
 
-def _kept_sessions(data: SessionDataModule) -> Iterator[tuple[Session, list[Segment]]]:
-    """The store has its sessions in the reader's order."""
-    rows = (data.store.segments(row) for row in range(len(data.store)))
-    sessions = (session for _, session in Reader(data.settings.path, data.settings, set_aside=lambda record: None))
-    for segments in rows:
-        session = next(session for session in sessions if session.id == segments[0].session_id)
-        session.outcome = session.outcome or data.settings.default_outcome
-        yield session, segments
-
-
 def preview(settings: PreviewSettings) -> None:
     data = build_data(settings)
     data.load(strict=False)
     tally, colouring, page = Tally(), Colouring(data.tokenizer), _PageSessions()
     shown: tuple[str, list[Run]] | None = None
-    for session, segments in _kept_sessions(data):
+    for row, session in data.preparation.stored_sessions(data.store):
+        segments = data.store.segments(row)
         tally.add(session, segments)
         runs = list(colouring.runs(session, segments))
         page.add(session, runs, tally.lengths[-1])
@@ -82,6 +69,11 @@ def preview(settings: PreviewSettings) -> None:
         tables.append([["An epoch", ""], *map(list, epoch_cost(data, settings).items())])
     if NO_OUTCOME in data.report.sessions_left_out:
         advice.append("`train` refuses sessions with no outcome: add theirs, or set data.default_outcome.")
+    if data.report.rule_hints:
+        advice.append(
+            f"{data.report.rule_hints:,} of the corrected turns have hints made by rule. "
+            "`train` tries those with the model first, and leaves out each that fails."
+        )
     if data.report.stand_in_reason:
         advice.append(f"The model's chat template {data.report.stand_in_reason}. The packaged one stands in.")
     if shown:

@@ -42,6 +42,7 @@ def build_data(settings: TrainSettings) -> SessionDataModule:
         hint_format=settings.teacher.hint_format,
         earlier_hints=settings.teacher.earlier_hints,
         correct_reasoning=settings.loss.correct_reasoning,
+        focus=settings.loss.focus,
         seed=settings.seed,
     )
 
@@ -88,7 +89,14 @@ def build_module(settings: TrainSettings, model: nn.Module) -> TreeModule[Any]:
         return DPOModule(model, loss.beta, **shared)
     teacher = settings.teacher
     return OPSDModule(
-        model, loss.kl_weight, imitate=loss.imitate, teacher=teacher.weights, ema_decay=teacher.ema_decay, **shared
+        model,
+        loss.kl_weight,
+        imitate=loss.imitate,
+        divergence=loss.divergence,
+        gate=loss.gate,
+        teacher=teacher.weights,
+        ema_decay=teacher.ema_decay,
+        **shared,
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +31,14 @@ class StraightToDisk(TorchCheckpointIO):
 class Checkpoints(Checkpoint):
     """Saves every so many steps, at the last one and on SIGTERM, and only then deletes older checkpoints."""
 
-    def __init__(self, folder: RunFolder, settings: CheckpointSettings, run: dict[str, Any]) -> None:
-        """`run` goes into every checkpoint, for `export`."""
+    def __init__(self, folder: RunFolder, settings: CheckpointSettings, run: Callable[[], dict[str, Any]]) -> None:
+        """What `run` returns goes into every checkpoint, for `export`."""
         self._folder, self._settings, self._run = folder, settings, run
         self._terminated = False
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["callbacks"].pop("Timer", None)  # Or a run stopped by `max_time` would resume with none left.
-        checkpoint["run"] = self._run
+        checkpoint["run"] = self._run()
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if (done := checkpoint["global_step"]) > trainer.estimated_stepping_batches:

@@ -106,6 +106,7 @@ def _card(run: dict[str, Any], step: int, history: list[Row], is_adapter: bool) 
     return Template(_CARD.read_text(encoding="utf-8"), trim_blocks=True, keep_trailing_newline=True).render(
         **run | {"base": Path(run["base"]).name if is_local else run["base"]},
         is_local=is_local,
+        corrects=bool(run["config"]["loss"]["lambda"] and run["counts"]["Tokens to correct"]),
         is_adapter=is_adapter,
         step=step,
         results=results,

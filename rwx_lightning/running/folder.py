@@ -15,6 +15,11 @@ from rwx_lightning.files import whole_file
 Row = dict[str, Any]  # A step's metrics.
 
 _HEADER = "# The settings of an rwx_lightning training run.\n"
+FORMAT = 2
+
+# Where today's defaults depart from those of format 1, and the keys that it lacked, with what its runs did.
+_CHANGED_DEFAULTS = ("teacher.weights", "teacher.earlier_hints", "trainer.max_epochs", "optim.lr", "peft.default_lr")
+_ADDED_KEYS = {"loss.focus": "turn", "loss.divergence": "forward", "loss.gate": False}
 
 # These change where, how fast or for how long a run trains, not what a step learns. The data is compared by its tokens.
 _FREE_ON_RESUME = re.compile(
@@ -47,6 +52,7 @@ class RunFolder:
         self.curves = path / "curves.html"
         self.failure = path / "failure.txt"
         self._checkpoints = path / "checkpoints"
+        self._format = path / "format.txt"
 
     def checkpoint(self, step: int) -> Path:
         return self._checkpoints / f"step-{step:08d}.ckpt"
@@ -66,11 +72,26 @@ class RunFolder:
             raise InputError(f"checkpoint: there is no {path}; the run has kept steps {steps}.")
         return path
 
+    def _is_ours(self) -> bool:
+        return self.config.is_file() and self.config.read_bytes().startswith(_HEADER.encode())
+
+    def keep_earlier_defaults(self, config: dict[str, Any], overrides: list[str]) -> None:
+        """A run begun in format 1 goes on with its own settings, wherever the command line leaves one to a default."""
+        if self._format.exists() or not (self._is_ours() and self.checkpoints()):
+            return
+        saved = _ADDED_KEYS | flatten(self.read_config())
+        named = {override.lstrip("+~").partition("=")[0] for override in overrides}
+        if "peft.default_lr" in named:
+            named.add("optim.lr")
+        for key in {*_CHANGED_DEFAULTS, *_ADDED_KEYS} - named:
+            group, name = key.split(".")
+            config[group][name] = saved[key]
+
     def resume_point(self, config: dict[str, Any]) -> Path | None:
         """The checkpoint to continue from, or None for a new run. Refuses a folder that either would damage."""
-        is_ours = self.config.is_file() and self.config.read_bytes().startswith(_HEADER.encode())
+        is_ours = self._is_ours()
         if is_ours and (checkpoints := self.checkpoints()):
-            before = flatten(self.read_config())
+            before = _ADDED_KEYS | flatten(self.read_config())
             now = flatten(config)
             for key in before:
                 if before.get(key) != now.get(key) and not _FREE_ON_RESUME.fullmatch(key):
@@ -91,6 +112,8 @@ class RunFolder:
         return dict(config)
 
     def write_config(self, config: dict[str, Any]) -> None:
+        if not self.checkpoints():  # A resumed run stays in the format that it began in.
+            _write(self._format, f"{FORMAT}\n")
         _write(self.config, _HEADER + OmegaConf.to_yaml(config))
 
     def write_trained_sessions(self, fingerprints: list[str]) -> None:

@@ -18,6 +18,7 @@ SECTIONS = {
         Panel("KL per corrected token", ("train/kl", "val/kl")),
         Panel("Log-probability of a mistake (should fall)", ("train/mistake_logprob", "val/mistake_logprob")),
         Panel("Share of targets corrected", ("train/kl_share",)),
+        Panel("Share of corrected turns that pass the gate", ("train/gate_share", "val/gate_share")),
     ],
     "Hint effect": [
         Panel("Hinted minus unhinted (should be negative)", ("train/hint_effect", "val/hint_effect")),
@@ -52,7 +53,7 @@ DPO_COMPARED = {"reward_accuracy": "pairs in order", "chosen_logprob": "chosen l
 SUMMARY_ROWS = {
     "mistake_logprob": "log-probability of a mistake, without the hint",
     "mistake_logprob_hinted": "log-probability of a mistake, with the hint",
-    "flagged_logprob": "log-probability per token of flagged turns",
+    "flagged_logprob": "log-probability per corrected token",
     "kl": "KL per corrected token",
     "ce": "CE per imitated token",
     "reward_accuracy": "share of pairs in the right order",

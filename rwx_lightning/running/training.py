@@ -6,6 +6,7 @@ import shlex
 import sys
 import warnings
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import Trainer, seed_everything
@@ -16,6 +17,7 @@ from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.command import FIXTURES
 from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.files import locked_folder, whole_file
+from rwx_lightning.learning.module import NOTHING_TO_CORRECT
 from rwx_lightning.running import assembly, models
 from rwx_lightning.running.checkpoints import Checkpoints
 from rwx_lightning.running.curves import write_curves
@@ -37,20 +39,22 @@ def train(settings: TrainSettings, config: dict[str, Any], overrides: list[str])
         with suppress(OSError):
             settings.run_dir.rmdir()
     with locked_folder(folder.path, "run_dir") if trainer.is_global_zero else nullcontext():
-        _fit(trainer, folder, settings, config, overrides)
+        data = _fit(trainer, folder, settings, config, overrides)
         if trainer.is_global_zero:
             with whole_file(folder.model) as draft:
                 export(folder.checkpoints()[-1], folder.history(), draft, merge=False)
             write_curves(folder)
             summarize(folder.read_summary(), folder.read_metrics())
+            if settings.loss.kl_weight and not (data.pairs or data.has_corrections):
+                say(NOTHING_TO_CORRECT)
             say(f"Model: {folder.model}")
             say(f"Curves: {folder.curves}")
-            say(_next_command(settings, overrides))
+            say(_next_command(settings, overrides, data.has_corrections))
 
 
 def _fit(
     trainer: Trainer, folder: RunFolder, settings: TrainSettings, config: dict[str, Any], overrides: list[str]
-) -> None:
+) -> SessionDataModule:
     checkpoint = trainer.strategy.broadcast(folder.resume_point(config) if trainer.is_global_zero else None)
     data = assembly.build_data(settings)
     data.setup()
@@ -62,7 +66,7 @@ def _fit(
     module = assembly.build_module(settings, assembly.build_model(settings, trainer))
     tracker = Tracker(settings.logger, folder.path, config)
     recorder = Recorder(folder, config, module, tracker)
-    checkpoints = Checkpoints(folder, settings.checkpoint, _run_facts(settings, config, data))
+    checkpoints = Checkpoints(folder, settings.checkpoint, partial(_run_facts, settings, config, data))
     trainer.callbacks += [recorder, checkpoints]  # type: ignore[attr-defined]
     if checkpoint:
         say(f"Resuming from {checkpoint}.")
@@ -78,6 +82,7 @@ def _fit(
         raise InputError(f"trainer: {first_line(error)}") from None
     finally:
         tracker.finish(failed)
+    return data
 
 
 def _run_facts(settings: TrainSettings, config: dict[str, Any], data: SessionDataModule) -> dict[str, Any]:
@@ -118,13 +123,16 @@ def _for_hydra(value: str) -> str:
     return value if re.fullmatch(r"[\w./-]+", value, re.ASCII) else "'" + value.replace("'", "\\'") + "'"
 
 
-def _next_command(settings: TrainSettings, overrides: list[str]) -> str:
+def _next_command(settings: TrainSettings, overrides: list[str], has_corrections: bool) -> str:
     if settings.loss.objective == "dpo":
         run = shlex.quote(f"run_dir={_for_hydra(str(settings.run_dir))}")
         return f"Next, export it: python -m rwx_lightning.export {run} output=FOLDER"
     if settings.data.path == FIXTURES:
         own = {"data.path": "my_sessions.jsonl", "run_dir": None}
         return f"Next, train on your own sessions: {_command(overrides, **own)}"
+    if not has_corrections:
+        logs = shlex.quote(f"input={_for_hydra(str(settings.data.path))}")
+        return f"Next, find mistakes and write their hints: python -m rwx_lightning.curate {logs} output=FOLDER"
     if settings.loss.kl_weight > 0 and settings.loss.imitate:
         baseline = {"loss.lambda": 0, "run_dir": None}
         return f"Next, train the matched baseline without corrections: {_command(overrides, **baseline)}"

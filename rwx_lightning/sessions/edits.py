@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rwx_lightning.sessions.actions import read_action
-from rwx_lightning.sessions.call_faults import toolbox
 from rwx_lightning.sessions.normalise import RecordError
 from rwx_lightning.sessions.pairs import said
 from rwx_lightning.sessions.schema import Json, Message, Session, ToolCall
+from rwx_lightning.sessions.toolbox import toolbox
 from rwx_lightning.sessions.traces import fields_of, parameters_of, turn_indexes
 
 
@@ -56,7 +56,16 @@ def corrected_turn(session: Session, edit: Edit) -> Message | None:
 
 
 def _unlabelled(message: Message) -> Json:
-    labels = {"is_bad_turn", "hint", "hint_candidates", "faulty_span", "curation", "weight", "rejected"}
+    labels = {
+        "is_bad_turn",
+        "hint",
+        "hint_candidates",
+        "faulty_span",
+        "faulty_span_skip",
+        "curation",
+        "weight",
+        "rejected",
+    }
     return message.model_dump(exclude_unset=True, exclude=labels)
 
 

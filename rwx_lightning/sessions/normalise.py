@@ -37,6 +37,15 @@ def decoded(value: Any) -> Any:
     return value
 
 
+def json_object(arguments: str) -> Json | None:
+    """A call's arguments, if they are one JSON object. No text at all is an empty one."""
+    try:
+        parsed = from_json(arguments.strip() or "{}", allow_inf_nan=False)
+    except ValueError:
+        return None
+    return parsed if isinstance(parsed, dict) else None
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

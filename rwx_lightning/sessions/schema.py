@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt
 from pydantic_core import to_json
 
 MAX_MESSAGES = 20_000
@@ -50,6 +50,7 @@ class Message(Record):
     is_bad_turn: bool | None = None
     hint: Annotated[str | None, Field(max_length=MAX_HINT_CHARACTERS)] = None
     faulty_span: str | None = None
+    faulty_span_skip: NonNegativeInt | None = None  # Later occurrences of the span, which are sound.
     hint_candidates: list[str] | None = None  # Wordings for `evaluate task=hints` to choose from.
     curation: list[Json] | None = None  # Why the turn is flagged: votes, evidence and judge.
     other_parts: list[Json] | None = None  # Images and the like, as they were logged.

@@ -24,6 +24,8 @@ from rwx_lightning.settings.common import (
 EMA_DECAY, BETA = 0.99, 0.1
 
 TeacherWeights = Literal["live", "frozen", "ema"]
+Focus = Literal["span", "turn"]
+DivergenceName = Literal["forward", "reverse", "jsd"]
 
 
 def keeps_float32_weights(precision: str | None) -> str | None:
@@ -44,18 +46,26 @@ class DataSettings(ReadSettings):
 
 
 class TeacherSettings(Settings):
-    weights: TeacherWeights = "live"
+    weights: TeacherWeights = "frozen"
     ema_decay: float = Field(EMA_DECAY, ge=0, le=1)
     hint_format: HintFormat = HINT_FORMAT
-    earlier_hints: bool = True
+    earlier_hints: bool = False
 
 
-class LossSettings(Settings):
+class TargetSettings(Settings):
+    """Which tokens of a flagged turn are corrected."""
+
+    focus: Focus = "span"
+    correct_reasoning: bool = False
+
+
+class LossSettings(TargetSettings):
     objective: Literal["opsd", "dpo"] = "opsd"
     beta: float = Field(BETA, gt=0, allow_inf_nan=False)
     kl_weight: NonNegative = Field(alias="lambda")
     imitate: bool
-    correct_reasoning: bool = False
+    divergence: DivergenceName = "forward"
+    gate: bool | None = None
 
     @model_validator(mode="after")
     def _has_a_term(self) -> Self:

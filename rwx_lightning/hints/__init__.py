@@ -1,0 +1,1 @@
+"""Judge a hint by what the teacher does once it has read it."""

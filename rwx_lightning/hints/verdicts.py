@@ -1,0 +1,52 @@
+"""Verdicts on hints, kept on disk under the model that gave them. They hold no session text."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from rwx_lightning.files import whole_file
+from rwx_lightning.learning.frozen import fingerprint
+from rwx_lightning.learning.sharding import whole
+
+PASSED = "passed"
+
+
+def _model_key(model: nn.Module) -> str:
+    """A new adapter changes nothing until it is trained, so it shares its base's verdicts."""
+    weights = dict(model.named_parameters())
+    adapter = {name: weight for name, weight in weights.items() if ".lora_" in name}
+    base = {name: weight for name, weight in weights.items() if name not in adapter}
+    is_new = not any(whole(weight.detach()).any() for name, weight in adapter.items() if ".lora_A" not in name)
+    return fingerprint(base if is_new else weights)
+
+
+def _code_key() -> bytes:
+    """An upgrade never reads a verdict that it would not have given."""
+    package = Path(__file__).parents[1]
+    sources = [*package.glob("hints/*.py"), *package.glob("sessions/*.py"), package / "batching/call_syntax.py"]
+    return b"".join(source.read_bytes() for source in sorted(sources))
+
+
+class VerdictCache:
+    def __init__(self, cache_dir: Path, model: nn.Module) -> None:
+        """Under FSDP every rank makes one."""
+        key = hashlib.sha256(_model_key(model).encode() + _code_key()).hexdigest()[:32]
+        cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder = cache_dir / "hint_verdicts" / key
+
+    def place(self, prompt: bytes, facts: Any) -> Path:
+        """`facts` is all that the verdict depends on besides the prompt."""
+        return self._folder / hashlib.sha256(prompt + json.dumps(facts).encode()).hexdigest()[:32]
+
+    @staticmethod
+    def read(place: Path) -> str | None:
+        return place.read_text() if place.exists() else None
+
+    @staticmethod
+    def write(place: Path, verdict: str) -> None:
+        with whole_file(place, f".{os.getpid()}") as draft:
+            draft.write_text(verdict)

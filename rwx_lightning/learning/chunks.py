@@ -1,0 +1,99 @@
+"""Run the head and an objective on a chunk of targets at a time, so that no full logits tensor exists.
+
+Shapes: T targets, N of them in a term, C in a chunk; E hidden size; V vocabulary.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rwx_lightning.learning.backbone import Head
+from rwx_lightning.learning.objectives import cross_entropy
+
+# Logits per chunk. On CPU small enough to stay near the cache; on a GPU enough to fill it.
+_CPU_CHUNK, _GPU_CHUNK = 8_000_000, 2**27
+
+
+class Term(NamedTuple):
+    """One sum of a loss."""
+
+    targets: Tensor  # [N] Which of the T it covers.
+    weights: Tensor  # [N]
+    objective: Callable[[slice, Tensor], Tensor]  # A chunk of the N, and the student's log-probabilities [C, V] -> [C]
+
+
+class WeightedSum(NamedTuple):
+    loss: Tensor
+    costs: Tensor  # [T] Each target's objective, before its weight.
+    logprob: Tensor  # [T] Of each recorded token.
+
+
+def _chunks(head: Head, hidden: Tensor, count: int) -> list[slice]:
+    size = max(1, (_CPU_CHUNK if hidden.is_cpu else _GPU_CHUNK) // head.vocabulary)
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _zeros(hidden: Tensor) -> Tensor:
+    return hidden.new_zeros(len(hidden), dtype=torch.promote_types(hidden.dtype, torch.float32))
+
+
+@torch.no_grad()
+def log_probability(head: Head, hidden: Tensor, recorded: Tensor) -> Tensor:
+    """Of each recorded token: [T, E], [T] -> [T]."""
+    logprob = _zeros(hidden)
+    for chunk in _chunks(head, hidden, len(hidden)):
+        logprob[chunk] = -cross_entropy(recorded[chunk], head(hidden[chunk]).log_softmax(-1))
+    return logprob
+
+
+def imitation(recorded: Tensor, targets: Tensor, weights: Tensor) -> Term:
+    """Cross-entropy on some of the `recorded` tokens."""
+    return Term(targets, weights, lambda chunk, student: cross_entropy(recorded[targets[chunk]], student))
+
+
+def weighted_sum(head: Head, hidden: Tensor, recorded: Tensor, terms: Sequence[Term]) -> WeightedSum:
+    """The sum of every term's objective times its weights, from the student's [T, E]. No target is in two terms.
+
+    Each chunk's gradient is taken at once, while its logits exist, so they are neither kept nor computed twice.
+    """
+    with_gradient = torch.is_grad_enabled()
+    trained = [weight for weight in head.linear.parameters() if weight.requires_grad and with_gradient]
+    d_hidden, d_trained = torch.zeros_like(hidden), [torch.zeros_like(weight) for weight in trained]
+    costs, logprob = _zeros(hidden), _zeros(hidden)
+    loss = costs.new_zeros(())
+
+    for term in terms:
+        for chunk in _chunks(head, hidden, len(term.targets)):
+            targets = term.targets[chunk]
+            states = hidden.detach()[targets].requires_grad_(with_gradient)  # [C, E]
+            student = head(states).log_softmax(-1)  # [C, V]
+            chunk_costs = term.objective(chunk, student)  # [C]
+            chunk_loss = (term.weights[chunk] * chunk_costs).sum()
+
+            loss += chunk_loss.detach()
+            costs[targets] = chunk_costs.detach()
+            logprob[targets] = -cross_entropy(recorded[targets], student.detach())
+            if with_gradient:
+                with torch.autocast(hidden.device.type, enabled=False):
+                    d_states, *d_parts = torch.autograd.grad(chunk_loss, [states, *trained])
+                d_hidden[targets] = d_states
+                for total, part in zip(d_trained, d_parts, strict=True):
+                    total += part
+            del student  # Before the next chunk's logits are made.
+
+    return WeightedSum(_KnownGradient.apply(loss, [d_hidden, *d_trained], hidden, *trained), costs, logprob)
+
+
+class _KnownGradient(torch.autograd.Function):
+    """Joins a loss to the graph, given its gradient with respect to each input."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, gradients: list[Tensor], *inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(*gradients)
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(gradient * upstream for gradient in ctx.saved_tensors)
