@@ -9,9 +9,10 @@ import torch
 from rwx_lightning import FSDP2Strategy
 from rwx_lightning.learning import rehearsal
 from rwx_lightning.learning.sharding import local
-from tests.harness import POST_DATA, POST_LOSS, assert_exact
+from tests.harness import POST_DATA, POST_LOSS, assert_exact, fit
 from tests.pairs import assert_exact_pairs, random_pairs
-from tests.samples import answer, hinted, random_sessions, session, tiny_model, tiny_tokenizer, user
+from tests.samples import answer, hinted, random_sessions, session, tiny_model, tiny_tokenizer, user, write
+from tests.tickets import flagged_by_rule, ticket
 
 CLEAN = session("clean", user("Say hello"), answer("Hello there."))
 FAILED = session("failed", user("Say goodbye"), answer("Hello there.", **hinted("Say bye.")), outcome="failure")
@@ -30,6 +31,15 @@ def check(sessions, lora=False, loss=None, data=None, model=None, **trainer):
     batch, counts = steps.batches[-1][-1], [None, None]
     torch.distributed.all_gather_object(counts, (bool(batch.ce_mask.any()), bool(batch.kl_mask.any())))
     return sorted(counts)
+
+
+def check_hints(model_type):
+    """Only one rank has a hint to try. The random model fails it, which leaves the other rank's verdict too."""
+    folder, strategy = tempfile.mkdtemp(dir=sys.argv[1]), FSDP2Strategy() if sys.argv[2] == "fsdp" else "ddp"
+    path = write(folder, [CLEAN, FAILED, flagged_by_rule(ticket("by rule"), "Say high.")])
+    trainer = {"strategy": strategy, "devices": 2}
+    steps, _ = fit(tiny_model(model_type, True), tiny_tokenizer(), path, None, {"cache_dir": folder}, trainer)
+    assert [metrics["train/mistakes"] for metrics in steps.metrics] == [1]
 
 
 if __name__ == "__main__":
@@ -55,6 +65,8 @@ if __name__ == "__main__":
         assert_exact_pairs(
             model, random_pairs(count), folder, {"max_tokens": 1}, strategy=strategy, devices=2, max_epochs=2
         )
+    for model_type in ("llama", "cohere"):
+        check_hints(model_type)
     rehearsal.DEVICE_TYPES = ("cpu",)  # As on a GPU, where a backward precedes the first step.
     check(random_sessions(2, 11), data={"max_tokens": 1}, accumulate_grad_batches=3)
     print("all cases passed", flush=True)

@@ -6,11 +6,33 @@ import pytest
 import torch
 
 from benchmarks.study import agent
-from benchmarks.study.environment import OUTAGE, SPLITS, demonstration, play, tasks
+from benchmarks.study.environment import OUTAGE, SPLITS, play, tasks
+from benchmarks.study.scripted_hints import with_fix_hints, with_placebos
 from rwx_lightning.batching.template_choice import PACKAGED
 from rwx_lightning.sessions.call_faults import checked_calls
 from rwx_lightning.sessions.schema import Session
 from tests.samples import tiny_model, tiny_tokenizer
+
+
+def written(name, arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
+def right_turns(task):
+    domain, values = task.domain, {name: value for name, (value, _) in task.wanted.items()}
+    update = written(f"{domain.verb}_{domain.noun}", {"id": task.reference} | values)
+    return [written(f"find_{domain.noun}", {"name": task.name}), update, "Done."]
+
+
+def demonstration(task, turns=None):
+    """It repeats a call that fails."""
+    session, turns = next(game := play(task)), turns or right_turns(task)
+    try:
+        while True:
+            done = sum(message.get("is_error") is False for message in session["messages"])
+            session = game.send(turns[done])
+    except StopIteration as end:
+        return end.value
 
 
 def test_no_record_or_held_out_tool_is_in_two_splits():
@@ -48,10 +70,32 @@ def test_a_mistake_fails_and_the_user_complains(changes, said):
     assert end.value.value["outcome"] == "failure"
 
 
-def test_the_sampler_writes_what_generate_does(monkeypatch):
+def test_a_scripted_hint_names_the_fix_and_a_placebo_is_another_turns():
+    task = next(task for task in tasks("train", 9)[::4] if OUTAGE not in str(demonstration(task)))
+    find, update, done = right_turns(task)
+    right = task.wanted["priority"][0]
+    wrong = "low" if right != "low" else "high"
+    played = [[find, update, done], [find, update.replace(right, wrong), done], [find, "All set.", done]]
+    sessions = [with_fix_hints(demonstration(task, turns), task) for turns in played]
+
+    def hints():
+        return [[(m["hint"], m["faulty_span"]) for m in s["messages"] if "hint" in m] for s in sessions]
+
+    value, call = f'Set "priority": "{right}".', "Call update_ticket now."
+    assert hints() == [[], [(value, wrong)], [(call, "All")]]
+    sessions = list(with_placebos(sessions, 0))
+    assert hints() == [[], [(call, wrong)], [(value, "All")]]
+
+
+@pytest.mark.parametrize("model_type", ["llama", "granite"])
+def test_the_sampler_writes_what_generate_does(monkeypatch, model_type):
     monkeypatch.setattr(agent, "AT_ONCE", 3)
     monkeypatch.setattr(agent, "MAX_TURN_TOKENS", 6)
-    model, tokenizer, chosen = tiny_model(vocab_size=len(tiny_tokenizer())), tiny_tokenizer(), tasks("train", 5)
+    model, tokenizer, chosen = (
+        tiny_model(model_type, vocab_size=len(tiny_tokenizer())),
+        tiny_tokenizer(),
+        tasks("train", 5),
+    )
     tokenizer.chat_template = PACKAGED.read_text()
     sessions = agent.roll_out(model, tokenizer, chosen, seed=0, temperature=1e-6)
     model.set_attn_implementation("sdpa")

@@ -44,30 +44,11 @@ def count(name: str, phrase: str) -> Argument:
     return Argument(name, {"type": "integer"}, phrases)
 
 
-def digits(name: str, phrase: str) -> Argument:
-    return Argument(name, {"type": "integer"}, count(name, phrase).phrases[::2])
-
-
-def text(name: str, phrase: str, words: str) -> Argument:
-    return Argument(name, {"type": "string"}, [(word, phrase.format(word)) for word in words.split()])
-
-
 def switch(name: str, on: str, off: str) -> Argument:
     return Argument(name, {"type": "boolean"}, [(True, on), (False, off)])
 
 
 # fmt: off
-WARM_UP = [  # Each value is copied from the request, so these teach how to call a tool and no more.
-    Domain("photo", "print", [digits("copies", "{} copies"),
-        text("size", "a {} size", "small tiny large huge square")]),
-    Domain("lamp", "set", [
-        text("colour", "a {} glow", "red crimson blue navy amber"), switch("timer", "the timer on", "the timer off")]),
-    Domain("song", "play", [switch("shuffle", "shuffle on", "shuffle off"), digits("repeats", "{} repeats")]),
-    Domain("plant", "water", [digits("litres", "{} litres")]),
-    Domain("video", "stream", [text("language", "{} subtitles", "French German Polish Greek Dutch")]),
-    Domain("oven", "start", [digits("minutes", "{} minutes"), switch("fan", "the fan on", "the fan off"),
-        text("heat", "a {} heat", "gentle mild strong fierce steady")]),
-]
 TRAINED = [
     Domain("ticket", "update", [
         choice("priority", "{} priority", low="minor, trivial", normal="regular, ordinary", high="urgent, critical"),

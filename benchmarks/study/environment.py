@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator
 
-from benchmarks.study.domains import DEVELOPMENT, HELD_OUT, TRAINED, WARM_UP, Domain
+from benchmarks.study.domains import DEVELOPMENT, HELD_OUT, TRAINED, Domain
 
 Json = dict[str, Any]
 
 OUTAGE_RATE, MAX_TURNS = 0.03, 6
 OUTAGE = "503 Service Unavailable. Try again later."
 SPLITS = {
-    "warm-up": WARM_UP,
     "train": TRAINED,
     "dev-tasks": TRAINED,
     "dev-tools": DEVELOPMENT,
@@ -26,6 +25,7 @@ SPLITS = {
 _FIRST = "north south east west old new main spare summer winter spring autumn garden office harbour river upper lower"
 _SECOND = "project team plan launch review branch account party trip lab store campaign workshop archive studio depot"
 _NAMES = random.Random(0).sample([" ".join(pair) for pair in product(_FIRST.split(), _SECOND.split())], 288)
+_NAME_POOLS = 6  # Each split draws from its own. The first is spare.
 _REQUESTS = [
     'Please {verb} the {noun} "{name}" with {wishes}.',
     'For the {noun} "{name}", I want {wishes}.',
@@ -45,7 +45,7 @@ class Task(NamedTuple):
 
 def tasks(split: str, count: int, draw: int = 0) -> list[Task]:
     """No record's name is in two splits."""
-    names, found = _NAMES[list(SPLITS).index(split) :: len(SPLITS)], []
+    names, found = _NAMES[1 + list(SPLITS).index(split) :: _NAME_POOLS], []
     for number in range(count):
         rng = random.Random(key := f"{split}-{draw}-{number}")
         domain, name = SPLITS[split][number % len(SPLITS[split])], rng.choice(names)
@@ -126,20 +126,3 @@ def play(task: Task) -> Generator[Json, str, Json]:
         messages.append({"role": "user", "content": f"That is wrong. I asked for {service.missed()[0]}."})
         has_complained = True
     return session
-
-
-def demonstration(task: Task) -> Json:
-    """A faultless session, for the warm-up. It repeats a call that meets an outage."""
-    domain, values = task.domain, {name: value for name, (value, _) in task.wanted.items()}
-    calls = [
-        (f"find_{domain.noun}", {"name": task.name}),
-        (f"{domain.verb}_{domain.noun}", {"id": task.reference} | values),
-    ]
-    turns = [f"<tool_call>\n{json.dumps({'name': name, 'arguments': own})}\n</tool_call>" for name, own in calls]
-    session = next(game := play(task))
-    try:
-        while True:
-            done = sum(message.get("is_error") is False for message in session["messages"])
-            session = game.send([*turns, "Done."][done])
-    except StopIteration as end:
-        return end.value

@@ -12,16 +12,27 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.study.environment import demonstration, tasks
+from benchmarks.study.environment import Json, tasks
+from benchmarks.study.scripted_hints import with_fix_hints, with_placebos
 from benchmarks.workloads import write
+
+# Otherwise glibc maps each large tensor afresh, and the page faults cost as much as the arithmetic.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+
+
+def read_sessions(path: Path) -> list[Json]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def _draw(run: Path | None, seed: int) -> int:
+    """Which tasks a model's own sessions are on."""
+    return 10 * seed + (2 if run else 1)
 
 
 @dataclass(frozen=True)
 class Preset:
     model: str
-    warm_up_steps: int
     sessions: int  # Sampled for each round.
-    steps: int
     tested: tuple[int, int]  # Held-out tasks, and tasks on held-out tools.
     jobs: int  # Commands that run at once.
 
@@ -35,12 +46,12 @@ class Loop:
         if product.exists():
             return
         name, log = product.relative_to(self.folder).parts[0], self.folder / "logs"
-        threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // self.preset.jobs))}
+        variables = _KEEP_MEMORY | {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // self.preset.jobs))}
         log.mkdir(parents=True, exist_ok=True)
         with self._slots, (log / f"{name}.txt").open("w") as output:
             start = time.monotonic()
             command = [sys.executable, "-m", module, *map(str, arguments)]
-            if subprocess.run(command, stdout=output, stderr=output, env=os.environ | threads).returncode:
+            if subprocess.run(command, stdout=output, stderr=output, env=os.environ | variables).returncode:
                 raise SystemExit(f"{name} failed: see {output.name}")
         print(f"{name}: {time.monotonic() - start:.0f} s", flush=True)
 
@@ -51,52 +62,45 @@ class Loop:
             f"peft.start_from={start or 'null'}",
             f"data.path={data}",
             f"data.cache_dir={self.folder / 'tokens'}",
-            f"trainer.max_steps={self.preset.steps}",
-            *["data.val_fraction=0", "trainer.precision=bf16-mixed", "trainer.devices=1", "logger=none"],
+            *["data.val_fraction=0", "logger=none"],
             *["model.activation_checkpointing=false", "+model.template_kwargs.enable_thinking=false"],
         ]
         arguments = *settings, *overrides, f"seed={seed}", f"run_dir={run}"
         self._run(run / "curves.html", "rwx_lightning.train", *arguments)
         return run
 
-    def warm_up(self) -> Path:
-        """The stock agent. It sees faultless sessions on tools that no other stage uses."""
-        steps = self.preset.warm_up_steps
-        data = write(self.folder / "warm-up.jsonl", [demonstration(task) for task in tasks("warm-up", 8 * steps)])
-        recipe = "+experiment=rft", "scheduler=constant", "optim.lr=1e-3", f"trainer.max_steps={steps}"
-        return self.train("stock", data, None, 0, *recipe)
-
-    def _play(self, name: str, run: Path, seed: int, *parts: str) -> Path:
-        self._run(output := self.folder / name, "benchmarks.study.agent", run / "model", output, seed, *parts)
+    def _play(self, name: str, run: Path | None, seed: int, *parts: str) -> Path:
+        """With no `run`, the stock model plays."""
+        output, model = self.folder / name, run / "model" if run else self.preset.model
+        self._run(output, "benchmarks.study.agent", model, output, seed, *parts)
         return output
 
-    def collect(self, name: str, run: Path, seed: int, round_: int) -> Path:
+    def collect(self, run: Path | None, seed: int) -> Path:
         """The model's own sessions, on tasks that are new in every seed and round."""
-        part = f"train:{self.preset.sessions}:{10 * seed + round_}"
-        return self._play(f"sessions-{name}", run, seed, part) / "train.jsonl"
+        name, part = f"sessions-{'rft' if run else 'stock'}@{seed}", f"train:{self.preset.sessions}:{_draw(run, seed)}"
+        return self._play(name, run, seed, part) / "train.jsonl"
 
-    def test(self, name: str, run: Path, seed: int) -> Path:
+    def test(self, name: str, run: Path | None, seed: int) -> Path:
         on_tasks, on_tools = self.preset.tested
         parts = f"{self.split}-tasks:{on_tasks}:0", f"{self.split}-tools:{on_tools}:0"
         return self._play(f"{self.split}-{name}", run, seed, *parts)
 
-    def curate(self, name: str, sessions: Path, scorer: Path | None) -> Path:
-        """By rule. With a `scorer`, each turn keeps the wording that moves that model most, if any does."""
-        output = self.folder / f"curated-{name}"
-        model = f"model.name={scorer or 'null'}", "model.dtype=bfloat16", "+model.template_kwargs.enable_thinking=false"
-        self._run(output / "report.html", "rwx_lightning.curate", f"input={sessions}", f"output={output}", *model)
+    def with_rule_hints(self, seed: int) -> Path:
+        """The stock model's sessions after `curate`, with every default."""
+        sessions, output = self.collect(None, seed), self.folder / f"curated-stock@{seed}"
+        self._run(output / "report.html", "rwx_lightning.curate", f"input={sessions}", f"output={output}")
         return output / "sessions.jsonl"
 
-    def with_placebos(self, curated: Path) -> Path:
-        """The same turns are corrected, each under the unrelated hint that selection compared its own with."""
-        turns = json.loads((curated.parent / "hints/results.json").read_bytes())["turns"]
-        placebos = {(turn["session"], turn["turn"]): turn["placebo"] for turn in turns}
-        sessions = list(map(json.loads, curated.read_bytes().splitlines()))
-        for session in sessions:
-            for index, message in enumerate(session["messages"]):
-                if message.get("hint"):
-                    message["hint"] = placebos[session["id"], index]["hint"]
-        return write(curated.with_name("placebo.jsonl"), sessions)
+    def with_placebos(self, seed: int) -> Path:
+        sessions = read_sessions(self.with_rule_hints(seed))
+        return write(self.folder / f"placebo@{seed}.jsonl", with_placebos(sessions, seed))
+
+    def with_fix_hints(self, run: Path, seed: int) -> Path:
+        sessions, played = (
+            read_sessions(self.collect(run, seed)),
+            tasks("train", self.preset.sessions, _draw(run, seed)),
+        )
+        return write(self.folder / f"fix@{seed}.jsonl", map(with_fix_hints, sessions, played))
 
     def evaluate(self, name: str, sets: dict[str, Path]) -> dict:
         """It is always run anew, since arms may have been added. The first set is the baseline."""

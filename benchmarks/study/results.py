@@ -11,22 +11,23 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from benchmarks.study.environment import OUTAGE, Json
-from benchmarks.study.loop import Loop
+from benchmarks.study.loop import Loop, read_sessions
 
 ARMS = {
     "stock": "Stock",
     "rft": "RFT",
-    "opsd": "RFT + OPSD",
-    "placebo": "RFT + placebo hints",
-    "rft_round_2": "RFT, round 2",
-    "opsd_round_2": "RFT + OPSD, round 2",
+    "opsd": "OPSD, hints by rule",
+    "placebo": "OPSD, placebo hints",
+    "rft_2": "Round 2: RFT",
+    "opsd_2": "Round 2: OPSD, scripted hints",
+    "post_2": "Round 2: the post's recipe, scripted hints",
 }
-SETS = {"tasks": "Held-out tasks", "tools": "Held-out tools"}
-_COMPARED = {"rft": ("opsd", "placebo", "stock"), "rft_round_2": ("opsd_round_2",)}
+SETS = {"tasks": "Held-out tasks", "tools": "Unseen tools"}
+_COMPARED = {"rft": ("opsd", "placebo"), "rft_2": ("opsd_2", "post_2")}
 
 
 def _figures(found: Json, path: Path) -> Json:
-    sessions = [json.loads(line)["messages"] for line in path.read_bytes().splitlines()]
+    sessions = [session["messages"] for session in read_sessions(path)]
     replies = [json.dumps(message) for messages in sessions for message in messages if message["role"] == "assistant"]
     erred = [any(m.get("is_error") and OUTAGE not in m["content"] for m in messages) for messages in sessions]
     return {
@@ -61,9 +62,7 @@ def _mean(seeds: list[Json], key: str) -> float:
 
 def write(loop: Loop, path: Path) -> None:
     sets = {name: _of_set(loop, name) for name in SETS}
-    selections = sorted(loop.folder.glob("curated-*/hints/results.json"))
-    hints = {one.parts[-3].removeprefix("curated-"): json.loads(one.read_bytes())["counts"] for one in selections}
-    results = sets["tasks"] | {"held_out_tools": sets["tools"], "hints": hints, "preset": asdict(loop.preset)}
+    results = sets["tasks"] | {"held_out_tools": sets["tools"], "preset": asdict(loop.preset)}
     path.write_text(json.dumps(results, indent=1) + "\n")
     for name, found in sets.items():
         print(f"\n{SETS[name]:22} errors  success  sessions with an error  calls")
@@ -76,7 +75,7 @@ def write(loop: Loop, path: Path) -> None:
 
 def _draw(sets: dict[str, Json], path: Path) -> None:
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "study", "font.size": 9}):
-        figure = Figure((8, 4.4), layout="constrained")
+        figure = Figure((9, 4.8), layout="constrained")
         for row, (name, found) in zip(figure.subplots(2, 2, sharex="col", sharey=True), sets.items(), strict=True):
             for axes, (key, label) in zip(
                 row, (("tool_error_rate", "tool errors"), ("task_success", "success")), strict=True
@@ -85,7 +84,7 @@ def _draw(sets: dict[str, Json], path: Path) -> None:
                 axes.barh(
                     list(ARMS.values()),
                     list(map(mean, seeds)),
-                    color=["#d9730d" if "opsd" in arm else "#9aa5ae" for arm in ARMS],
+                    color=["#d9730d" if arm.startswith("opsd") else "#9aa5ae" for arm in ARMS],
                 )
                 for place, values in enumerate(seeds):
                     axes.plot(values, [place] * len(values), "k.", markersize=4)

@@ -59,17 +59,13 @@ class CallSyntax:
         self._renderer = renderer
         arguments = {"Za": "Zone", "Zb": "Ztwo"}
         example = self._written(arguments)
-        lead = example.partition("Zname")[0]
-        with suppress(TemplateError):  # What opens only a turn's first call is no part of a call.
-            lead = (
-                shared_end(lead, self._written(arguments, arguments).partition("Ztwo")[2].partition("Zname")[0]) or lead
-            )
-        self._start = re.compile(f"{_pattern(lead.lstrip())}({_NAME})")
+        self._start = re.compile(f"(?:{'|'.join(map(_pattern, self._leads()))})({_NAME})")
 
         as_json = re.search(r'\{\s*"Za"\s*:', example)
         opening = example[: as_json.start()] if as_json else example.partition("Za")[0]
         self._opening = re.compile(_pattern(opening.partition("Zname")[2]))
         self._markers = [] if as_json else [self._markers_of("Zone", "Ztwo"), self._markers_of(1111, 2222)]
+        self._quote = shared_end(example.partition("Zone")[0], units(example.partition("Zone")[2])[0])
         bare = self._written({}).partition("Zname")[2]
         self._no_arguments = re.compile(_pattern(_first_mark(bare, after=opening.partition("Zname")[2])))
         if self.calls(example, Toolbox([])) != [Function(name="Zname", arguments=json.dumps(arguments))]:
@@ -81,6 +77,18 @@ class CallSyntax:
         for call in turn["tool_calls"]:
             call["id"] = _CALL_ID
         return self._renderer.turn([EXAMPLE_REQUEST, turn], None, 1, False).target
+
+    def _leads(self) -> list[str]:
+        """What comes before a call's name."""
+        call = {"Za": 1111}
+        of_first = self._written(call).partition("Zname")[0].lstrip()
+        try:
+            of_later = _between(self._written(call, call), "1111", "Zname")
+        except TemplateError:  # It allows one call a turn.
+            return [of_first]
+        if of_both := shared_end(of_first, of_later).lstrip():
+            return [of_both]
+        return [of_first, of_later] if of_later else [of_first]
 
     def _markers_of(self, first: Any, second: Any) -> _Markers:
         example = self._written({"Za": first, "Zb": second})
@@ -95,7 +103,7 @@ class CallSyntax:
             name, read = start[1], None
             if opening := self._opening.match(text, start.end()):
                 read = self._fields(text, opening.end(), name, tools) if self._markers else _json(text, opening.end())
-            if read is None and (bare := self._no_arguments.match(text, start.end())):
+            if read is None and self._markers and (bare := self._no_arguments.match(text, start.end())):
                 read = {}, bare.end()
             if read is None:
                 return None
@@ -119,10 +127,12 @@ class CallSyntax:
                 is_text = tools.argument_schema(tool, key).get("type") == "string"
             else:
                 is_text = markers is of_text
+            if not is_text and len(self._quote) > 1:  # Gemma has a marker for it, inside lists too.
+                value = value.replace(self._quote, '"')
             arguments[key] = value if is_text else _literal(value)
-            position = match.end()
             if end is not None:
-                return arguments, position
+                return arguments, match.start(3)
+            position = match.end()
 
 
 def _json(text: str, position: int) -> tuple[Any, int] | None:

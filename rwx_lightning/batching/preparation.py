@@ -104,7 +104,7 @@ class Preparation:
                     continue
                 for turn, wording in changes[row].items():
                     message = session.messages[turn]
-                    message.hint = dict(enumerate(wordings(message))).get(wording)
+                    message.hint = None if wording is None else dict(enumerate(wordings(message))).get(wording)
                 if trained_turns(session) and (segments := tokenizer.segments(session)):
                     yield session, segments
 

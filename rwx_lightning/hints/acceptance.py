@@ -68,7 +68,7 @@ class Mistake:
         return False
 
     def _is_listed(self, tool: str, argument: str) -> bool:
-        schema = self.tools.argument_schema(tool, argument)
+        schema: Any = self.tools.argument_schema(tool, argument)
         if '"$ref"' in json.dumps(schema):
             schema = self.tools.schemas[tool]
         return any(_enums(schema))

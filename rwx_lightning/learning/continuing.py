@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,8 @@ class _RowReader:
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
         self._caches: dict[Draft, Any] = {}
+        # Transformers renamed this within the supported range.
+        self._keyword = "cache" if "cache" in signature(backbone.decoder.forward).parameters else "past_key_values"
 
     def read(self, drafts: list[Draft]) -> Tensor:
         return self._backbone.run([partial(self._read_one, draft) for draft in drafts])
@@ -82,8 +85,8 @@ class _RowReader:
         decoder, cache = self._backbone.decoder, self._caches.get(draft)
         unread = draft.tokens if cache is None else draft.tokens[-1:]
         input_ids = torch.as_tensor(unread, dtype=torch.long, device=decoder.device)
-        output = decoder(input_ids=input_ids[None], past_key_values=cache, use_cache=True)
-        self._caches[draft] = output.get("past_key_values")
+        output = decoder(input_ids=input_ids[None], use_cache=True, **{self._keyword: cache})
+        self._caches[draft] = output.get("past_key_values", output.get("cache"))
         hidden: Tensor = output.last_hidden_state[0, -1:]
         return hidden
 

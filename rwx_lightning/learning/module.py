@@ -65,8 +65,14 @@ class OPSDModule(TreeModule[Scores]):
         validated(TeacherSettings, weights=teacher, ema_decay=ema_decay)
         decay = {"live": 0.0, "ema": ema_decay, "frozen": 1.0}[teacher]
         gate = teacher != "live" if loss.gate is None else loss.gate
-        objective = {"kl_weight": loss.kl_weight, "imitate": loss.imitate, "teacher": teacher, "ema_decay": decay}
-        objective |= {"divergence": loss.divergence, "gate": gate}
+        objective = {
+            "kl_weight": loss.kl_weight,
+            "imitate": loss.imitate,
+            "divergence": loss.divergence,
+            "gate": gate,
+            "teacher": teacher,
+            "ema_decay": decay,
+        }
         super().__init__(model, objective, lr, optimizer, scheduler)
         self.teacher = None if teacher == "live" else LaggingTeacher(model, decay)
         self.kl_weight, self.imitate = loss.kl_weight, loss.imitate
