@@ -34,6 +34,7 @@ def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
                 max_tokens=case.max_tokens,
                 max_length=LONGEST,
                 cache_dir=scratch,
+                privacy="none",
                 **{} if contender == "default" else {"focus": "turn", "earlier_hints": True},
             )
             return CONTENDERS[contender](case, model, data)

@@ -98,7 +98,9 @@ def measure(case: Case, name: str, source: Path) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         path = workloads.write(Path(folder, "pairs.jsonl"), pairs_of(workloads.step_sessions(case, source)))
         options = {"sessions_per_step": case.sessions, "max_length": LONGEST, "cache_dir": folder}
-        (batch,) = (data := SessionDataModule(path, tokenizer, pairs=True, **options)).train_dataloader()
+        (batch,) = (
+            data := SessionDataModule(path, tokenizer, pairs=True, privacy="none", **options)
+        ).train_dataloader()
         pairs, start = [[turn.student for turn in segment.turns] for segment in batch.segments], now()
         norm = {"ours": ours, "trainer": trainer, "kernels": kernels}[name](case, model, data, pairs)
     sizes = {"pairs": len(pairs), "tokens_a_side": int(np.mean([chosen.stop for chosen, _ in pairs]))}

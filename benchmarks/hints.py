@@ -29,6 +29,7 @@ def main() -> None:
             )
             options = [
                 "trainer.max_epochs=1",
+                "privacy=none",
                 "data.val_fraction=0",
                 "logger=none",
                 f"data.cache_dir={folder}/cache",

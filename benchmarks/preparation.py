@@ -19,7 +19,7 @@ _CASE = Case("retail", (), layers=1)
 
 def _prepare(path: Path, tokenizer, **options) -> float:
     start = time.perf_counter()
-    data = SessionDataModule(path, tokenizer, max_length=LONGEST, cache_dir=path.parent, **options)
+    data = SessionDataModule(path, tokenizer, max_length=LONGEST, cache_dir=path.parent, privacy="none", **options)
     next(iter(data.train_dataloader()))
     return time.perf_counter() - start
 

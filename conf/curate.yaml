@@ -11,7 +11,6 @@ defaults:
 output: ???
 privacy: drop # or pseudonymize
 not_personal: []
-opt_out_list: null
 min_difficulty: 4
 default_outcome: null
 artifacts_dir: null

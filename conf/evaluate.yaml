@@ -12,7 +12,6 @@ output: ???
 seed: 0
 privacy: drop # for whatever goes to a judge or a server
 not_personal: []
-opt_out_list: null
 
 regenerate:
   baseline: null

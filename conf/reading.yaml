@@ -4,3 +4,4 @@ format: detect
 tools: null
 error_pattern: {}
 bad_records: null
+opt_out_list: null

@@ -9,7 +9,7 @@ defaults:
 action: ??? # open or collect
 input: null
 output: ???
-opt_out_list: null
+dropped: null # a dropped.jsonl of curate's, besides those beside the project's inputs
 
 select: all # or flagged, or failed
 editor:

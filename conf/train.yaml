@@ -14,6 +14,9 @@ defaults:
 run_dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}
 seed: 0
 error_pattern: {}
+privacy: drop # or pseudonymize, none
+not_personal: []
+opt_out_list: null
 
 model:
   name: ???

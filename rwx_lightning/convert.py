@@ -10,6 +10,7 @@ from rwx_lightning.command import command
 from rwx_lightning.console import show_counts, tell
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import new_file
+from rwx_lightning.privacy.opt_outs import OptOuts
 from rwx_lightning.sessions.reader import Reader, setting_aside
 from rwx_lightning.settings.common import ConvertSettings, validated
 
@@ -17,21 +18,34 @@ from rwx_lightning.settings.common import ConvertSettings, validated
 @command("convert")
 def main(config: dict[str, Any]) -> None:
     settings, outcomes = validated(ConvertSettings, **config), Counter[str]()
-    if settings.output == settings.bad_records:
-        raise InputError("bad_records: this is the output too; name another file.")
     gc.set_threshold(100_000)  # Parsed JSON has no cycles to look for.
-    reader = Reader(settings.input, settings, skip=[settings.output])
-    with setting_aside(settings.bad_records) as reader.set_aside, new_file(settings.output, "output") as file:
-        with gzip.open(file, "wb", 3) if settings.output.suffix == ".gz" else nullcontext(file) as output:
+    reader, opt_outs = Reader(settings.input, settings, writes=[settings.output]), OptOuts(settings.opt_out_list)
+    left_out: Counter[str] = Counter()
+    with new_file(settings.output, "output") as file:
+        zipped = gzip.open(file, "wb", 3) if settings.output.suffix == ".gz" else nullcontext(file)  # noqa: SIM115
+        with zipped as output, setting_aside(settings.bad_records) as reader.set_aside:
             for session, line in reader.lines():
+                if reason := opt_outs.reason(session):
+                    left_out[f"sessions left out: {reason}"] += 1
+                    continue
                 output.write(line)
                 outcomes[f"sessions with outcome {session.outcome or 'not recorded'}"] += 1
-        if not outcomes and not reader.counts["bad records set aside"]:
-            raise InputError(f"input: {settings.input} holds no session; do its records include the messages?")
+        if not outcomes:
+            raise InputError(_why_nothing(settings, reader.counts, opt_outs))
+    outcomes.update(left_out)
     show_counts("Read", {**reader.counts, **outcomes})
     if reader.counts["tool results with a status"] < reader.counts["tool results"]:
         tell("""Some tool results have no status. Say what an error looks like: "error_pattern='^Error'".""")
     tell(f"Sessions: {settings.output}")
+
+
+def _why_nothing(settings: ConvertSettings, counts: Counter[str], opt_outs: OptOuts) -> str:
+    if counts["sessions"]:
+        opt_outs.require_users(bool(counts["sessions with a user id"]))
+        return f"input: every session in {settings.input} has opted out, so nothing is written."
+    if counts["bad records set aside"]:
+        return f"input: {settings.input} holds no session that can be read; see {settings.bad_records}."
+    return f"input: {settings.input} holds no session; do its records include the messages?"
 
 
 if __name__ == "__main__":

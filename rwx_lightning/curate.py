@@ -1,6 +1,5 @@
 """Label raw logs for training: `python -m rwx_lightning.curate input=LOGS output=FOLDER`."""
 
-import json
 import shutil
 from collections.abc import Iterator
 from itertools import islice
@@ -8,14 +7,15 @@ from typing import Any
 
 from rwx_lightning.command import command
 from rwx_lightning.console import show_table, tell, with_progress
+from rwx_lightning.curation.output import Output
 from rwx_lightning.curation.pipeline import Curated, Pipeline
 from rwx_lightning.curation.report import Funnel, write_report
 from rwx_lightning.curation.shards import WORK_PREFIX, run_sharded
 from rwx_lightning.errors import InputError
-from rwx_lightning.files import locked_folder, new_file
-from rwx_lightning.privacy.gate import NO_USER_ID
+from rwx_lightning.files import locked_folder
+from rwx_lightning.sessions.call_faults import Precedents
 from rwx_lightning.sessions.reader import Reader, setting_aside
-from rwx_lightning.sessions.suppliers import SESSIONS_TO_LEARN_FROM, Suppliers
+from rwx_lightning.sessions.suppliers import SESSIONS_TO_LEARN_FROM
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.curation import CurateSettings
 from rwx_lightning.settings.evaluation import HintTaskSettings
@@ -24,10 +24,8 @@ from rwx_lightning.settings.evaluation import HintTaskSettings
 @command("curate")
 def main(config: dict[str, Any]) -> None:
     settings, funnel = validated(CurateSettings, **config), Funnel()
-    kept, dropped = settings.output / "sessions.jsonl", settings.output / "dropped.jsonl"
-    reader = Reader(
-        settings.input, settings, skip=[kept, dropped, settings.output / "judge_cache", settings.output / "hints"]
-    )
+    output = Output(settings)
+    reader = Reader(settings.input, settings, writes=output.files, skip=output.own_folders)
     if settings.model.name:
         from rwx_lightning.evaluation.local_model import LocalModel
 
@@ -37,16 +35,10 @@ def main(config: dict[str, Any]) -> None:
             pass
     else:
         with locked_folder(settings.output, "output"):
-            for abandoned in settings.output.glob(
-                WORK_PREFIX + "*"
-            ):  # They hold sessions from before the privacy stage.
+            # They hold sessions from before the privacy stage.
+            for abandoned in settings.output.glob(WORK_PREFIX + "*"):
                 shutil.rmtree(abandoned)
-            with new_file(kept, "output") as kept_file, new_file(dropped, "output") as dropped_file:
-                for curated in _curated(settings, reader, funnel):
-                    if curated.line:
-                        kept_file.write(curated.line.encode())
-                    else:
-                        dropped_file.write(json.dumps({"id": curated.id, "reason": curated.reason}).encode() + b"\n")
+            output.write(_curated(settings, reader, funnel), funnel)
             if settings.model.name and funnel.has_hints:
                 _select_hints(settings)
             write_report(settings, funnel)
@@ -56,11 +48,12 @@ def main(config: dict[str, Any]) -> None:
         ["A dry run: no judge was asked, and nothing was written."] if settings.dry_run else funnel.advice(settings)
     ):
         tell(line)
-    if funnel.no_judge_answered:
-        raise InputError(f"judge: no call was answered; see the reasons in {dropped}.")
-    if not settings.dry_run:
-        tell(f"Report: {settings.output / 'report.html'}")
-        tell(f"Next: python -m rwx_lightning.train +experiment=opsd data.path={kept}")
+    if settings.dry_run:
+        return
+    if not funnel.kept:
+        raise InputError(f"{funnel.why_nothing_is_kept(settings)} See {output.dropped}.")
+    tell(f"Report: {output.report}")
+    tell(f"Next: python -m rwx_lightning.train +experiment=opsd data.path={output.kept}")
 
 
 def _select_hints(settings: CurateSettings) -> None:
@@ -74,24 +67,21 @@ def _select_hints(settings: CurateSettings) -> None:
 
 
 def _curated(settings: CurateSettings, reader: Reader, funnel: Funnel) -> Iterator[Curated]:
-    suppliers = Suppliers()
-    pipeline = Pipeline(settings, suppliers)  # Also with shards, so that a mistake in its settings is met here.
+    precedents = Precedents()
+    pipeline = Pipeline(settings, precedents)  # Also with shards, so that a mistake in its settings is met here.
     reader.set_aside = (lambda record: None) if settings.bad_records else None  # The second pass writes them.
     for _, session in islice(reader, SESSIONS_TO_LEARN_FROM):
-        if not pipeline.is_opted_out(session):
-            suppliers.learn(session)
+        if not pipeline.opt_outs.reason(session):
+            precedents.learn(session)
     with setting_aside(settings.bad_records) as reader.set_aside:
         is_sharded = settings.shards > 1 and not settings.dry_run
-        results = run_sharded(settings, suppliers, reader) if is_sharded else pipeline.run(reader)
+        results = run_sharded(settings, precedents, reader) if is_sharded else pipeline.run(reader)
         for curated in with_progress(results, "sessions"):
             funnel.add(curated)
             yield curated
     if not len(funnel):
         raise InputError(f"input: {settings.input} holds no session; do its records include the messages?")
-    if funnel.reasons[NO_USER_ID] and not reader.counts["sessions with a user id"]:
-        raise InputError(
-            "opt_out_list: no session has a user id, so the list cannot be honoured; add `user_id` to them."
-        )
+    pipeline.opt_outs.require_users(bool(reader.counts["sessions with a user id"]))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """Write files so that no half of one is ever seen."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,8 +18,12 @@ def _remove(path: Path) -> None:
 
 
 @contextmanager
-def whole_file(path: Path, writer: str = "") -> Iterator[Path]:
-    """A place beside `path` to make a file or folder in. It is moved to `path` if the block ends well."""
+def whole_file(path: Path, shared: bool = False) -> Iterator[Path]:
+    """A place beside `path` to make a file or folder in. It is moved to `path` if the block ends well.
+
+    If other processes may write the same content there, say that it is `shared`.
+    """
+    writer = secrets.token_hex(4) if shared else ""
     draft = path.with_name(f".{path.name}{writer}.draft")
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove(draft)
@@ -35,17 +40,26 @@ def whole_file(path: Path, writer: str = "") -> Iterator[Path]:
 
 @contextmanager
 def new_file(path: Path, key: str) -> Iterator[BinaryIO]:
-    """`whole_file`, opened for writing. `key` is the setting that named it."""
+    """`whole_file`, opened for writing by one run at a time. `key` is the setting that named it."""
     if path.is_dir():
         raise InputError(f"{key}: {path} is a folder; name a file.")
-    with whole_file(path) as draft, draft.open("wb", buffering=2**20) as file:
-        yield file
+    lock = path.with_name(f".{path.name}.lock")
+    with _locked(lock, path, key):
+        try:
+            with whole_file(path) as draft, draft.open("wb", buffering=2**20) as file:
+                yield file
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def locked_folder(path: Path, key: str) -> AbstractContextManager[None]:
+    return _locked(path / ".lock", path, key)
 
 
 @contextmanager
-def locked_folder(path: Path, key: str) -> Iterator[None]:
+def _locked(lock_file: Path, path: Path, key: str) -> Iterator[None]:
     try:
-        lock = FileLock(path / ".lock").acquire(blocking=False)
+        lock = FileLock(lock_file).acquire(blocking=False)
     except Timeout:
         raise InputError(f"{key}: another run is using {path}; wait for it, or name another.") from None
     except OSError as error:

@@ -38,7 +38,14 @@ def _collect(settings: ReviewSettings) -> None:
     sessions = settings.output / "sessions.jsonl"
     if sessions.exists() and not (settings.output / EXPORT).exists():
         raise InputError(f"output: {sessions} exists, and `review` did not write it; name another folder.")
-    (collection := Collection(settings)).write(settings.output)
+    collection = Collection(settings)
+    if sessions.exists() and sessions.stat().st_size and not collection.counts["corrected turns"]:
+        raise InputError(
+            f"input: {settings.input} has no edit to train on, so {settings.output} is as it was; "
+            "name another output, or remove that one."
+        )
+    with locked_folder(settings.output, "output"):
+        collection.write(settings.output)
     show_counts("Collected", collection.counts)
     for one in collection.problems[:_SHOWN_PROBLEMS]:
         tell(f"WARNING: trace {one['trace_id']}, {one['step']}, by {one['annotator']}: {one['problem']}.")

@@ -55,10 +55,8 @@ def test_the_raw_fixtures_are_labelled_and_train(curate, train, page, tmp_path):
     section = page.locator("section", has_text="tax_form-01").text_content()
     assert all(text in section for text in ("Your W-2", "Answer about the W-3.", "Evidence, message 1: Where is my w3"))
     assert "responsible turn: 3 of 3 judges" in page.text_content(".tables")
-    assert (
-        sum(row["train/mistakes"] for row in rows(train("data.path=curated/sessions.jsonl", "data.val_fraction=0")))
-        == 54
-    )
+    run = train("data.path=curated/sessions.jsonl", "data.val_fraction=0", "trainer.max_epochs=1")
+    assert sum(row["train/mistakes"] for row in rows(run)) == 54 - 18  # A random model fails every rule's hint.
 
 
 def test_without_a_judge_the_rules_run_and_the_rest_is_named(curate, capsys):
@@ -135,7 +133,7 @@ def test_repeats_unknown_tools_accepted_calls_and_given_hints(curate):
             session("repeat", user("Go"), *[good, outcome_of("No such city")] * 2, tools=TOOLS),
             session("asked again", *[user("Go"), good, outcome_of("No such city")] * 2, tools=TOOLS),
             session("retry", user("Go"), *[good, outcome_of("timed out")] * 2, tools=TOOLS),
-            session("unknown", user("Go"), good, result("?"), tools=[{"name": "find"}]),
+            session("unknown", user("Go"), good, result("No such tool"), tools=[{"name": "find"}]),
             session("accepted", user("Go"), bad, outcome_of("ok", failed=False), tools=TOOLS),
             session("given", user("Go"), bad | hinted("Mine."), outcome_of("bad"), tools=TOOLS),
         ]
@@ -179,8 +177,11 @@ def test_success_needs_both_judges_and_a_logged_outcome_stands(curate, second):
     assert [request["model"] for asked, _, request in judge.requests if asked == "outcome"] == ["first", "second"]
 
 
-def test_stages_switch_off(curate):
-    assert curate([W3], "min_difficulty=5", judge=ScriptedJudge())[1] == {W3["id"]: "too easy: difficulty 4"}
+def test_stages_switch_off(curate, tmp_path, capsys):
+    assert "min_difficulty: no session" in refusal(
+        partial(curate, [W3], judge=ScriptedJudge()), capsys, "min_difficulty=5"
+    )
+    assert lines(tmp_path / "curated/dropped.jsonl") == [{"id": W3["id"], "reason": "too easy: difficulty 4"}]
     off = [f"stages.{stage}=false" for stage in ("screening", "outcome", "hints")]
     kept, dropped = curate([W3, UNJUDGED], *off, judge=(judge := ScriptedJudge()), output="other")
     assert (flags(kept[W3["id"]]), dropped) == ({2: None}, {"s": "no outcome"})

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
@@ -19,7 +19,7 @@ from rwx_lightning.batching.store import Store
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import user_cache
 from rwx_lightning.sessions.schema import Outcome
-from rwx_lightning.settings.common import HINT_FORMAT, validated
+from rwx_lightning.settings.common import HINT_FORMAT, Privacy, validated
 from rwx_lightning.settings.training import DataSettings, Focus, TargetSettings, TeacherSettings
 
 
@@ -56,6 +56,9 @@ class SessionDataModule(LightningDataModule):
         tools: str | os.PathLike[str] | None = None,
         error_pattern: str | dict[str, Any] | None = None,
         bad_records: str | os.PathLike[str] | None = None,
+        privacy: Privacy = "drop",
+        not_personal: Sequence[str] = (),
+        opt_out_list: str | os.PathLike[str] | None = None,
         chat_template: str | None = None,
         template_kwargs: dict[str, Any] | None = None,
         hint_format: str = HINT_FORMAT,
@@ -81,6 +84,9 @@ class SessionDataModule(LightningDataModule):
             tools=tools,
             error_pattern=error_pattern,
             bad_records=bad_records,
+            privacy=privacy,
+            not_personal=not_personal,
+            opt_out_list=opt_out_list,
             cache_dir=cache_dir,
         )
         self.teacher = validated(TeacherSettings, hint_format=hint_format, earlier_hints=earlier_hints)
@@ -89,9 +95,10 @@ class SessionDataModule(LightningDataModule):
         self.tokenizer, self.seed, self.pairs = tokenizer, seed, pairs
         self._chat_template, self._template_kwargs = chat_template, dict(template_kwargs or {})
         self._targets = validated(TargetSettings, focus=focus, correct_reasoning=correct_reasoning)
-        self._literal_spans = False
+        self._as_version_1 = False
         self._today = date.today()  # What the template's clock shows for the whole run.
         self._prepared: Preparation | None = None
+        self._hint_choices: list[HintChoice] = []
 
     def setup(self, stage: str = "fit") -> None:
         self.load(strict=True)
@@ -107,7 +114,7 @@ class SessionDataModule(LightningDataModule):
             earlier_hints=self.teacher.earlier_hints,
             correct_reasoning=self._targets.correct_reasoning,
             focus=self._targets.focus,
-            literal_spans=self._literal_spans,
+            as_version_1=self._as_version_1,
         )
         preparation = Preparation(settings, self.tokenizer, self._chat_template, tokens, self._today, self.pairs)
         if preparation == self._prepared:
@@ -124,7 +131,7 @@ class SessionDataModule(LightningDataModule):
         self.train_sessions, self.val_sessions = plan.split(
             self.store.groups(), self.store.ce_tokens, self.store.kl_tokens, settings.val_fraction, self.seed
         )
-        self._prepared = preparation
+        self._prepared, self._hint_choices = preparation, []
 
     @property
     def cache_dir(self) -> Path:
@@ -141,7 +148,9 @@ class SessionDataModule(LightningDataModule):
 
     def use_hints(self, choices: list[HintChoice]) -> None:
         """Train with the hints that passed the check. The split and the steps stay as they are."""
-        self.store = self.preparation.revised(self.store, self.report.template, choices)
+        if choices != self._hint_choices:
+            self.store = self.preparation.revised(self.store, self.report.template, choices)
+            self._hint_choices = choices
 
     def require_targets(self, imitate: bool) -> None:
         """Refuse training data that leaves the denominator empty."""
@@ -183,11 +192,11 @@ class SessionDataModule(LightningDataModule):
         return BatchLoader(self, lambda epoch: batches, resumes=False)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"today": self._today.isoformat(), "literal_spans": self._literal_spans, "identity": self._identity()}
+        return {"today": self._today.isoformat(), "as_version_1": self._as_version_1, "identity": self._identity()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._today = date.fromisoformat(state_dict["today"])
-        self._literal_spans = state_dict.get("literal_spans", True)
+        self._as_version_1 = state_dict.get("as_version_1", True)
         self.setup()
         if self.trainer and self.trainer.state.fn != "fit":
             return  # A checkpoint may be validated on any data.

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import transformers
-from filelock import FileLock
 from pydantic import BaseModel
 from transformers import PreTrainedTokenizerBase
 
+from rwx_lightning.batching import cache
 from rwx_lightning.batching.paths import Segment
 from rwx_lightning.batching.segments import SessionTokenizer, TokenSettings
 from rwx_lightning.batching.store import RevisedStore, Store, write_store
@@ -22,6 +22,8 @@ from rwx_lightning.batching.template import TemplateError, stop_clock
 from rwx_lightning.batching.template_choice import choose_template, features
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import whole_file
+from rwx_lightning.privacy.for_training import HOLDS_PERSONAL_DATA, TrainingGate, require_most_kept
+from rwx_lightning.privacy.opt_outs import OptOuts
 from rwx_lightning.sessions.hinting import is_made_by_rule, wordings
 from rwx_lightning.sessions.pairs import sides, trainable_pairs
 from rwx_lightning.sessions.reader import Reader, setting_aside
@@ -62,27 +64,35 @@ class Preparation:
     pairs: bool
 
     def load(self, cache_dir: Path, strict: bool) -> tuple[Store, DataReport]:
-        """If `strict`, a session with no outcome is refused rather than left out."""
+        """If `strict`, a session with no outcome is refused rather than left out, and so is dropping most sessions."""
         reader = Reader(self.data.path, self.data, key="data.path")
-        folder = cache_dir / self._key(reader)
+        origin = self._origin(reader)
+        folder = cache_dir / self._key(origin)
         try:
             cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)  # Token ids are session text.
-            with FileLock(folder.with_suffix(".lock")):  # One rank prepares, and the others wait for it.
+            with cache.lock_of(folder):  # One rank prepares, and the others wait for it.
                 if not folder.exists():
                     self._write(folder, reader, strict)
+                origin.write(folder)
+                report = DataReport.model_validate_json((folder / "report.json").read_bytes())
+                store = Store(folder / "tokens.arrow")
+            cache.prune(cache_dir, folder, origin)
         except OSError as error:
             raise InputError(f"data.cache_dir: cannot write to {cache_dir} ({error}); name another folder.") from None
-        report = DataReport.model_validate_json((folder / "report.json").read_bytes())
         if strict and NO_OUTCOME in report.sessions_left_out:  # A preview has prepared it.
             self._survey(reader, strict)
-        return Store(folder / "tokens.arrow"), report
+        if strict:
+            require_most_kept(len(store), report.sessions_left_out.get(HOLDS_PERSONAL_DATA, 0))
+        return store, report
 
     def stored_sessions(self, store: Store) -> Iterator[tuple[int, Session]]:
-        """Each of the store's sessions as it was read, with its row."""
+        """Each of the store's sessions as it was tokenized, with its row."""
         rows = {name: row for row, name in enumerate(store.ids())}
-        for _, session in Reader(self.data.path, self.data, key="data.path", set_aside=lambda record: None):
-            if session.id in rows:
-                session.outcome = session.outcome or self.data.default_outcome
+        reader = Reader(self.data.path, self.data, key="data.path", set_aside=lambda record: None)
+        gate = TrainingGate(self.data) if self.data.privacy == "pseudonymize" else None  # Else none has changed.
+        for _, read in self._trainable(self._allowed(reader), Counter()):
+            session = gate.cleared(read) if gate else read
+            if session and session.id in rows:
                 yield rows[session.id], session
 
     def session_tokenizer(self, template: str, **changes: Any) -> SessionTokenizer:
@@ -109,21 +119,29 @@ class Preparation:
                     yield session, segments
 
         path = store.path.with_stem(hashlib.sha256(repr(sorted(changes.items())).encode()).hexdigest()[:32])
-        with FileLock(store.path.parent.with_suffix(".lock")):
+        with cache.lock_of(store.path.parent):
             if not path.exists():
                 with whole_file(path) as draft:
                     write_store(draft, tokenized())
         return RevisedStore(store.path, path, list(changes))
 
-    def _key(self, reader: Reader) -> str:
-        key = hashlib.sha256(reader.fingerprint().encode())
+    def _origin(self, reader: Reader) -> cache.Origin:
+        users = sorted(OptOuts(self.data.opt_out_list).users or ())
+        content = hashlib.sha256(json.dumps([reader.fingerprint(), users]).encode()).hexdigest()
+        return cache.Origin(str(self.data.path.resolve()), [str(file.resolve()) for file in reader.files], content)
+
+    def _key(self, origin: cache.Origin) -> str:
+        key = hashlib.sha256(origin.content.encode())
         # The code is part of the key, so an upgrade never reads tokens that it would not have written.
         package = Path(__file__).parents[1]
-        for source in sorted([*package.glob("sessions/**/*.py"), *package.glob("batching/*.*")]):
-            key.update(source.read_bytes())
+        for pattern in ("sessions/**/*.py", "privacy/*.py", "batching/*.*"):
+            for source in sorted(package.glob(pattern)):
+                key.update(source.read_bytes())
         templates = self.chat_template or self.tokenizer.chat_template
         parts = [
             self.data.default_outcome,
+            self.data.privacy,
+            self.data.not_personal,
             self.pairs,
             asdict(self.settings),
             templates,
@@ -134,6 +152,13 @@ class Preparation:
         ]
         key.update(json.dumps(parts, default=str).encode())
         return key.hexdigest()[:32]
+
+    def _allowed(self, reader: Reader) -> Iterator[tuple[str, Session]]:
+        for where, session in OptOuts(self.data.opt_out_list).flagged(reader):
+            if self.settings.as_version_1:  # It imitated failed calls.
+                for message in session.messages:
+                    message.is_error = None
+            yield where, session
 
     def _trainable(
         self, sessions: Iterable[tuple[str, Session]], left_out: Counter[str]
@@ -146,7 +171,7 @@ class Preparation:
         """A quick pass finds any bad record before the slow one starts, and what the template must show."""
 
         def checked() -> Iterator[tuple[str, Session]]:
-            for where, session in reader:
+            for where, session in self._allowed(reader):
                 if strict and not (self.pairs or session.outcome or self.data.default_outcome or session.opted_out):
                     raise InputError(
                         f"{where}: the session has no `outcome`; add success, failure or incomplete, "
@@ -189,7 +214,12 @@ class Preparation:
     def _tokenized(
         self, reader: Reader, tokenizer: SessionTokenizer, left_out: Counter[str]
     ) -> Iterator[tuple[Session, list[Segment]]]:
-        for where, session in self._trainable(reader, Counter()):
+        gate = TrainingGate(self.data)
+        for where, read in self._trainable(self._allowed(reader), Counter()):
+            session = gate.cleared(read)
+            if session is None:
+                left_out[HOLDS_PERSONAL_DATA] += 1
+                continue
             try:
                 segments = tokenizer.pair(session) if self.pairs else tokenizer.segments(session)
             except TemplateError as error:
@@ -200,7 +230,7 @@ class Preparation:
             if segments:
                 corrected = [turn.index for segment in segments for turn in segment.turns if turn.teacher]
                 tokenizer.counts[_RULE_HINTS] += sum(is_made_by_rule(session.messages[turn]) for turn in corrected)
-                yield session, segments
+                yield read.model_copy(update={"group": session.group}), segments  # Its fingerprint is the log's.
             else:
                 of_pairs = "past data.max_length, or with sides that the template shows alike"
                 left_out[of_pairs if self.pairs else "no turn within data.max_length"] += 1

@@ -34,7 +34,7 @@ class TokenSettings:
     earlier_hints: bool
     correct_reasoning: bool
     focus: Focus = "turn"
-    literal_spans: bool = False  # As version 1 found them. A run that it began is known by them when it resumes.
+    as_version_1: bool = False  # For a run that it began, which must have the same tokens when it resumes.
 
 
 class _Request(NamedTuple):
@@ -179,7 +179,7 @@ class SessionTokenizer:
     def _faulty_characters(self, request: _Request, target: str) -> range | None:
         if not request.faulty_span:
             return None
-        if self._settings.literal_spans:
+        if self._settings.as_version_1:
             place = last_quoted(request.faulty_span, target)
         else:
             place = decision(request.faulty_span, target, request.faulty_span_skip)

@@ -25,6 +25,7 @@ class Work(NamedTuple):
     untouched: int  # Traces that nobody has annotated.
     items: dict[str, Json]  # By id. An export has none.
     action_key: str | None = None
+    export: Path | None = None  # The file that it was read from, if not from raw annotations.
 
 
 def _loaded(path: Path, parse: Any = json.loads) -> Any:
@@ -59,7 +60,7 @@ def read_work(path: Path) -> Work:
             f"input: {exports[0]} is empty, as Potato leaves it for most schemas; name the project's folder."
         )
     action_key = next(iter(sorted(fields - {*THOUGHT_KEYS, *RESULT_KEYS})), None) if "action" not in fields else None
-    return Work(export["records"], export.get("n_untouched", 0), {}, action_key)
+    return Work(export["records"], export.get("n_untouched", 0), {}, action_key, exports[0])
 
 
 def _schemes(config: Any) -> list[Json]:

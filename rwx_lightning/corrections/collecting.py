@@ -12,14 +12,19 @@ from rwx_lightning.corrections import project
 from rwx_lightning.corrections.annotations import EXPORT, Work, read_work
 from rwx_lightning.corrections.diffs import runs
 from rwx_lightning.corrections.lessons import Lesson, lesson_of
+from rwx_lightning.corrections.withdrawals import Withdrawals
 from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.files import new_file
-from rwx_lightning.privacy.gate import Gate
+from rwx_lightning.formats import Stored
+from rwx_lightning.privacy.gate import mark_cleared, was_cleared
+from rwx_lightning.privacy.scan import readable, scan_text
 from rwx_lightning.reports.page import counted, write_page
-from rwx_lightning.sessions.edits import corrected_turn, edits_of, with_correction
+from rwx_lightning.sessions.consent import opts_out
+from rwx_lightning.sessions.edits import changes_calls, corrected_turn, edits_of, with_correction
 from rwx_lightning.sessions.formats.potato import DPO_FILE, SFT_FILE
 from rwx_lightning.sessions.hinting import BY_RULE
-from rwx_lightning.sessions.normalise import RecordError, opts_out
+from rwx_lightning.sessions.normalise import RecordError
+from rwx_lightning.sessions.overwriting import refuse_overwriting
 from rwx_lightning.sessions.reader import read_tools
 from rwx_lightning.sessions.schema import Json, Message, Session
 from rwx_lightning.sessions.traces import THOUGHT_KEYS, session_of
@@ -31,11 +36,13 @@ class Collection:
         assert settings.input
         self.problems: list[Json] = []
         self.counts: Counter[str] = Counter()
-        self._work: Work = read_work(settings.input)
-        self._tools = read_tools(settings.tools) if settings.tools else None
         folder = settings.input if settings.input.is_dir() else settings.input.parent
+        Stored.PROJECT.version_in(folder, "input")
+        self._work: Work = read_work(settings.input)
+        refuse_overwriting({settings.output / EXPORT: "output"}, [self._work.export] if self._work.export else [])
+        self._tools = read_tools(settings.tools) if settings.tools else None
         self._originals = project.originals(folder) if project.is_ours(folder) else {}
-        self._gate = Gate("drop", settings.opt_out_list)
+        self._withdrawals = Withdrawals(settings, project.sources(folder) if project.is_ours(folder) else [])
         self._records: list[Json] = []
         self._pairs: list[Json] = []  # The records that are fit to train on.
         self._sessions: list[Json] = []
@@ -49,7 +56,9 @@ class Collection:
                 raise InputError(f"input: trace {name!r} cannot be read ({first_line(error)}); repair it.") from None
         if settings.keep_unedited:
             edited = {session["id"] for session in self._sessions}
-            kept = (one for one in self._originals.values() if one.id not in edited and not self._gate.opt_out(one))
+            kept = (
+                one for one in self._originals.values() if one.id not in edited and not self._withdrawals.reason(one)
+            )
             self._sessions += [session.model_dump(exclude_unset=True) for session in kept]
 
     def _original(self, name: str, trace: Json) -> Session:
@@ -61,8 +70,8 @@ class Collection:
 
     def _add_trace(self, name: str, records: list[Json]) -> None:
         session = self._original(name, records[0]["original_trace"])
-        if refused := self._gate.opt_out(session):
-            self.counts[f"traces left out: {refused.reason}"] += 1
+        if reason := self._withdrawals.reason(session):
+            self.counts[f"traces left out: {reason}"] += 1
             return
         self._records += records
         lessons: dict[int, list[Lesson]] = {}
@@ -85,6 +94,11 @@ class Collection:
         follows_call = False
         for edit in edits_of(session, record["original_trace"], record["corrected_trace"], key):
             step = edit.step if edit.step < steps else None
+            if follows_call:
+                lessons.setdefault(edit.turn, [])
+                self.counts["edits after an edited call, which are not trained"] += 1
+                continue
+            follows_call = changes_calls(session, edit)
             try:
                 turn = corrected_turn(session, edit)
             except RecordError as error:
@@ -97,10 +111,9 @@ class Collection:
             reasons = [one["reason"] or "" for one in record["edits"] if one["step_index"] == step]
             lessons.setdefault(edit.turn, []).append(lesson_of(session.messages[edit.turn], turn, reasons))
             self.counts["corrected turns"] += 1
-            self.counts.update(["of them after an edited call, and trained after its old result"] * follows_call)
-            follows_call |= edit.action is not None and bool(session.messages[edit.turn].tool_calls)
             name = f"{session.id}/{edit.turn}/edit-{len(lessons[edit.turn])}"
-            yield with_correction(session, edit.turn, turn) | {"id": name, "edited_by": record["annotator"]}
+            correction = with_correction(session, edit.turn, turn) | {"id": name, "edited_by": record["annotator"]}
+            yield _cleared_like(session, correction, turn)
 
     def _note(self, record: Json, step_index: int | None, problem: str) -> None:
         step = "final answer" if step_index is None else f"step {step_index + 1}"
@@ -139,6 +152,17 @@ class Collection:
 
 def _json(value: Json, indent: int | None = None) -> bytes:
     return json.dumps(value, ensure_ascii=False, indent=indent).encode(errors="replace") + b"\n"
+
+
+def _cleared_like(original: Session, correction: Json, turn: Message) -> Json:
+    """A correction of a cleared session is cleared too, unless the person wrote personal data that was not in it."""
+    written = turn.model_dump_json(include={"content", "reasoning_content", "tool_calls"})
+    if not was_cleared(original) or any(
+        value not in original.line().decode() for value in scan_text(readable(written))
+    ):
+        return correction
+    mark_cleared(session := Session.model_validate(correction))
+    return session.model_dump(exclude_unset=True)
 
 
 def _flagged(session: Session, lessons: dict[int, list[Lesson]]) -> Json:

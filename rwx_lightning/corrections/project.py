@@ -8,15 +8,18 @@ from typing import Any
 
 import yaml
 
+from rwx_lightning.corrections.withdrawals import Withdrawals
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import new_file
-from rwx_lightning.privacy.gate import NO_USER_ID, Gate
+from rwx_lightning.formats import Stored
+from rwx_lightning.privacy.opt_outs import NO_USER_ID
 from rwx_lightning.sessions.reader import Reader, setting_aside
 from rwx_lightning.sessions.schema import Json, Session
 from rwx_lightning.sessions.traces import trace_of, turn_indexes
 from rwx_lightning.settings.review import ReviewSettings
 
 CONFIG, ORIGINALS, TRACES = "config.yaml", "originals.jsonl", "traces.jsonl"
+_SOURCES = "sources.txt"
 
 _HEADER = "# A Potato project, written by rwx_lightning.review. Opening it again writes this file anew.\n"
 _CONTEXT = Path(__file__).with_name("context.html")
@@ -37,31 +40,41 @@ def originals(folder: Path) -> dict[str, Session]:
     return {session.id: session for _, session in Reader(path)} if path.is_file() else {}
 
 
+def sources(folder: Path) -> list[Path]:
+    """The folders that the project's sessions were read from."""
+    path = folder / _SOURCES
+    return list(map(Path, json.loads(path.read_bytes()))) if path.is_file() else []
+
+
 def _is_selected(session: Session, select: str) -> bool:
     is_flagged = any(message.is_bad_turn for message in session.messages)
     return {"all": True, "flagged": is_flagged, "failed": session.outcome == "failure"}[select]
 
 
 def write_project(settings: ReviewSettings) -> Counter[str]:
-    folder, counts, gate = settings.output, Counter[str](), Gate("drop", settings.opt_out_list)
+    folder, counts = settings.output, Counter[str]()
     if not is_ours(folder) and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise InputError(f"output: {folder} holds other files; name a new folder, or one that `review` wrote.")
-    sessions = originals(folder)
+    Stored.PROJECT.version_in(folder, "output")
+    reader = Reader(settings.input, settings, skip=[folder]) if settings.input else None
+    folders = sorted({*sources(folder), *(file.resolve().parent for file in (reader.files if reader else ()))})
+    withdrawals, sessions = Withdrawals(settings, folders), originals(folder)
     for name, session in list(sessions.items()):
-        if gate.opt_out(session):
-            if not session.user_id:
-                raise InputError(f"opt_out_list: session {name!r} of the project has {NO_USER_ID}; start a new one.")
-            counts["left out: opted out"] += bool(sessions.pop(name))
+        reason = withdrawals.reason(session)
+        if reason == NO_USER_ID:
+            raise InputError(f"opt_out_list: session {name!r} of the project has {NO_USER_ID}; start a new one.")
+        if reason:
+            del sessions[name]
+            counts[f"left out: {reason}"] += 1
     counts["already in the project"] = len(sessions)
-    if settings.input:
-        reader = Reader(settings.input, settings, skip=[folder])
+    if reader:
         with setting_aside(settings.bad_records) as reader.set_aside:
             for where, session in reader:
                 known = sessions.get(session.id)
                 if known and known.fingerprint() != session.fingerprint():
                     raise InputError(f"{where}: {folder} has another session with this id; name a new output.")
-                if refused := gate.opt_out(session):
-                    counts[f"left out: {refused.reason}"] += 1
+                if reason := withdrawals.reason(session):
+                    counts[f"left out: {reason}"] += 1
                     sessions.pop(session.id, None)
                 elif not known and _is_selected(session, settings.select) and turn_indexes(session):
                     sessions[session.id], counts["added"] = session, counts["added"] + 1
@@ -70,6 +83,9 @@ def write_project(settings: ReviewSettings) -> Counter[str]:
     folder.chmod(0o700)
     with new_file(folder / CONFIG, "output") as file:
         file.write((_HEADER + yaml.safe_dump(_config(settings), sort_keys=False)).encode())
+    Stored.PROJECT.mark(folder)
+    with new_file(folder / _SOURCES, "output") as file:
+        file.write(json.dumps(list(map(str, folders))).encode())
     with new_file(folder / ORIGINALS, "output") as file:
         file.writelines(session.line() for session in sessions.values())
     with new_file(folder / TRACES, "output") as file:

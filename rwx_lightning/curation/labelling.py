@@ -8,6 +8,7 @@ from rwx_lightning.judging.judges import Judges
 from rwx_lightning.privacy.gate import Cleared
 from rwx_lightning.sessions.call_faults import OTHER, CheckedCall
 from rwx_lightning.sessions.hinting import BY_RULE
+from rwx_lightning.sessions.routing import UNAVOIDABLE
 from rwx_lightning.sessions.schema import Function, Json, Message, ToolCall
 from rwx_lightning.sessions.spans import as_in_json, occurrences
 from rwx_lightning.sessions.toolbox import Quote
@@ -28,11 +29,15 @@ class Labeller:
         answers = self._judges.ask(kind, self._cleared, self._notes, length, **facts)
         return answers if kind.seats > 1 else answers[0]
 
+    def _label(self, turn: int, label: Json) -> None:
+        message = self._messages[turn]
+        if label not in (message.curation or []):
+            message.curation = [*(message.curation or []), label]
+
     def _flag(self, turn: int, label: Json, hints: list[str], span: str | None = None, skip: int = 0) -> None:
         message = self._messages[turn]
         message.is_bad_turn = True
-        if label not in (message.curation or []):
-            message.curation = [*(message.curation or []), label]
+        self._label(turn, label)
         hints = hints if self._with_hints else []
         if hints and (earlier := message.hint_candidates or []):  # Another mistake in the same turn.
             pairs = ((earlier[n % len(earlier)], hints[n % len(hints)]) for n in range(max(len(earlier), len(hints))))
@@ -68,8 +73,10 @@ class Labeller:
         failed = {"turn": call.turn, "id": call.call_id, "name": call.call.name, "result": call.result}
         answer = self._ask(questions.ToolError, call.result + 1, call=failed)
         self._notes[f"verdict/{answer.verdict}"] += 1
-        if answer.verdict == "unavoidable":
-            return None
+        if answer.verdict == UNAVOIDABLE:
+            return self._label(
+                call.turn, label | {"judge": self._judges.models(questions.ToolError), "verdict": UNAVOIDABLE}
+            )
         label |= {"judge": self._judges.models(questions.ToolError), "votes": [answer.verdict], "basis": "judged"}
         label |= {"requirement": answer.requirement, "evidence": answer.evidence}
         is_grounded = answer.verdict == "avoidable" and self._evidence_precedes(call.turn, label)

@@ -11,15 +11,16 @@ from rwx_lightning.curation.labelling import Labeller
 from rwx_lightning.judging.endpoint import NoAnswerError, estimated_tokens
 from rwx_lightning.judging.judges import Judges, in_order
 from rwx_lightning.judging.quoting import transcript
-from rwx_lightning.privacy.gate import Cleared, Gate, Refused, holds_personal_data
-from rwx_lightning.sessions.call_faults import OTHER, CheckedCall, checked_calls
+from rwx_lightning.privacy.gate import Cleared, Gate, Refused, holds_personal_data, mark_cleared
+from rwx_lightning.privacy.opt_outs import OPTED_OUT
+from rwx_lightning.privacy.pseudonyms import Pseudonyms
+from rwx_lightning.sessions.call_faults import OTHER, CheckedCall, Precedents, checked_calls
 from rwx_lightning.sessions.routing import NO_OUTCOME
 from rwx_lightning.sessions.schema import Session
-from rwx_lightning.sessions.suppliers import Suppliers
 from rwx_lightning.settings.curation import CurateSettings
 
 STAGES = ("opt-outs", "privacy", "screening", "outcome", "labelling")
-JUDGE_FAILED = "judge failed"
+JUDGE_FAILED, TOO_EASY = "judge failed", "too easy"
 _PROMPT_TOKENS = 500  # A question, its schema and a short answer.
 
 
@@ -30,6 +31,7 @@ class Curated(NamedTuple):
     line: str | None = None  # For sessions.jsonl, or else:
     stage: str | None = None
     reason: str | None = None
+    pseudonym: str | None = None  # Of the id of a session that opted out.
 
 
 class _DropError(Exception):
@@ -37,11 +39,13 @@ class _DropError(Exception):
 
 
 class Pipeline:
-    def __init__(self, settings: CurateSettings, suppliers: Suppliers) -> None:
-        self._settings, self._suppliers = settings, suppliers
+    def __init__(self, settings: CurateSettings, precedents: Precedents) -> None:
+        self._settings, self._precedents = settings, precedents
         self._gate = Gate(
             "drop" if settings.privacy == "none" else settings.privacy, settings.opt_out_list, settings.not_personal
         )
+        self.opt_outs = self._gate.opt_outs
+        self._pseudonyms = Pseudonyms.existing()
         asks = settings.judge.base_url and not settings.dry_run
         self._judges = Judges(settings.judge, settings.output / "judge_cache") if asks else None
 
@@ -49,9 +53,6 @@ class Pipeline:
         if self._judges:
             return in_order(self._curate, sessions, self._settings.judge.concurrency)
         return map(self._curate, sessions)
-
-    def is_opted_out(self, session: Session) -> bool:
-        return self._gate.opt_out(session) is not None
 
     def _curate(self, placed: tuple[str, Session]) -> Curated:
         (where, session), notes = placed, Counter[str]()
@@ -64,7 +65,7 @@ class Pipeline:
             cleared = self._clear(session, notes)
             session = cleared.session
             stage = "screening"
-            calls = list(checked_calls(session, self._suppliers))
+            calls = list(checked_calls(session, self._precedents))
             has_feedback = self._screen(cleared, calls, notes)
             stage = "outcome"
             self._settle_outcome(cleared, notes)
@@ -72,7 +73,11 @@ class Pipeline:
             self._label(cleared, calls, has_feedback, notes)
         except (_DropError, NoAnswerError) as error:
             reason = f"{JUDGE_FAILED}: {error}" if isinstance(error, NoAnswerError) else str(error)
-            return Curated(where if holds_personal_data(session.id) else session.id, tokens, notes, None, stage, reason)
+            name = where if holds_personal_data(session.id) else session.id
+            pseudonym = self._pseudonyms.of("id", session.id) if self._pseudonyms and reason == OPTED_OUT else None
+            return Curated(name, tokens, notes, None, stage, reason, pseudonym)
+        if self._settings.privacy != "none":
+            mark_cleared(session)
         return Curated(session.id, tokens, notes, session.line().decode())
 
     def _clear(self, session: Session, notes: Counter[str]) -> Cleared:
@@ -96,7 +101,7 @@ class Pipeline:
         if self._judges and settings.stages.screening:
             (rating,) = self._judges.ask(questions.Screening, cleared, notes)
             if rating.difficulty < settings.min_difficulty:
-                raise _DropError(f"too easy: difficulty {rating.difficulty}")
+                raise _DropError(f"{TOO_EASY}: difficulty {rating.difficulty}")
             _note(session, screening=rating.model_dump() | {"judge": self._judges.models(questions.Screening)})
             has_feedback &= rating.follow_up or rating.dissatisfaction in ("medium", "high")
         notes["pool/user feedback"] += has_feedback and bool(self._judges)

@@ -1,17 +1,18 @@
 """What curation did: the funnel, retention by length, the judges' agreement, and the hints."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from rwx_lightning.curation.pipeline import JUDGE_FAILED, STAGES, Curated
+from rwx_lightning.curation.pipeline import JUDGE_FAILED, STAGES, TOO_EASY, Curated
 from rwx_lightning.privacy.gate import PERSONAL_DATA
+from rwx_lightning.privacy.opt_outs import NO_USER_ID
 from rwx_lightning.reports.charts import Chart, bar_chart
 from rwx_lightning.reports.page import Table, counted, write_page
 from rwx_lightning.sessions.reader import Reader
 from rwx_lightning.sessions.routing import NO_OUTCOME
-from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.schema import Json, Message
 from rwx_lightning.settings.curation import CurateSettings
 
 _MAX_SHOWN_TURNS = 2000
@@ -47,10 +48,27 @@ class Funnel:
         return sum(count for given, count in self.reasons.items() if given.startswith(reason))
 
     @property
-    def no_judge_answered(self) -> bool:
-        return self._dropped_for(JUDGE_FAILED) > 0 and not (
-            self._notes["calls"] or self._notes["answers from the cache"]
-        )
+    def kept(self) -> int:
+        return self._stages[None]
+
+    @property
+    def unanswered(self) -> int:
+        return self._dropped_for(JUDGE_FAILED)
+
+    def why_nothing_is_kept(self, settings: CurateSettings) -> str:
+        """The commonest reason, after the setting that would keep those sessions."""
+        reason, _ = self.reasons.most_common(1)[0]
+        fixes = {
+            JUDGE_FAILED: "judge: no session was kept, as the {reason}; check the judge's settings, and run again.",
+            TOO_EASY: "min_difficulty: no session was kept, as they are too easy; lower it to 1.",
+            NO_OUTCOME: "default_outcome: no session was kept, as they have no outcome; set it, or set a judge.",
+            NO_USER_ID: "opt_out_list: no session was kept, as they have no user id; add `user_id` to them.",
+            PERSONAL_DATA: "privacy: no session was kept, as they hold {reason}; "
+            + ("set privacy=pseudonymize, or " if settings.privacy == "drop" else "")
+            + "name harmless values in not_personal.",
+        }
+        other = "input: no session was kept, most for this reason: {reason}."
+        return next((fix for start, fix in fixes.items() if reason.startswith(start)), other).format(reason=reason)
 
     @property
     def has_hints(self) -> bool:
@@ -96,13 +114,17 @@ class Funnel:
 
 def _flagged_turns(path: Path) -> Iterator[Json]:
     for _, session in Reader(path):
+        errors: dict[int, list[Message]] = defaultdict(list)
+        for turn, _, result in session.results():
+            if result.is_error:
+                errors[turn].append(result)
         for index, message in enumerate(session.messages):
             if message.is_bad_turn:
                 labels = message.curation or []
                 cited = {number for label in labels for number in [*label.get("evidence", []), label.get("complaint")]}
-                errors = [result for turn, _, result in session.results() if turn == index and result.is_error]
-                others = [(n, other) for n, other in enumerate(session.messages) if n in cited]
-                yield {"session": session.id, "index": index, "turn": message, "cited": others, "errors": errors}
+                numbers = sorted(n for n in cited if isinstance(n, int) and 0 <= n < len(session.messages))
+                others = [(number, session.messages[number]) for number in numbers]
+                yield {"session": session.id, "index": index, "turn": message, "cited": others, "errors": errors[index]}
 
 
 def write_report(settings: CurateSettings, funnel: Funnel) -> None:

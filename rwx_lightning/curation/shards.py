@@ -14,21 +14,21 @@ from hydra.utils import instantiate
 from rwx_lightning.curation.pipeline import Curated, Pipeline
 from rwx_lightning.errors import EXPECTED, InputError, blaming
 from rwx_lightning.files import whole_file
+from rwx_lightning.sessions.call_faults import Precedents
 from rwx_lightning.sessions.schema import Session
-from rwx_lightning.sessions.suppliers import Suppliers
 from rwx_lightning.settings.curation import CurateSettings
 
 WORK_PREFIX = ".shards-"
 
 
 def run_sharded(
-    settings: CurateSettings, suppliers: Suppliers, sessions: Iterable[tuple[str, Session]]
+    settings: CurateSettings, precedents: Precedents, sessions: Iterable[tuple[str, Session]]
 ) -> Iterator[Curated]:
     """Requests are joined here first, since a session's may be in any file."""
     settings.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=settings.output.absolute()) as name, ExitStack() as files:
         folder, shards = Path(name), range(settings.shards)
-        step = partial(_run_shard, _for_one_shard(settings), suppliers, folder)
+        step = partial(_run_shard, _for_one_shard(settings), precedents, folder)
         with blaming("executor", "check its keys, after pip install '.[cluster]'"):
             logs = str(settings.output.absolute() / ".executor_logs")
             build = instantiate(settings.executor, _partial_=True, _convert_="all")
@@ -61,13 +61,15 @@ def _for_one_shard(settings: CurateSettings) -> CurateSettings:
 
 
 def _run_shard(
-    settings: CurateSettings, suppliers: Suppliers, folder: Path, data: Any, shard: int, shards: int
+    settings: CurateSettings, precedents: Precedents, folder: Path, data: Any, shard: int, shards: int
 ) -> None:
     try:
         with (folder / f"{shard}.in").open("rb") as file, whole_file(folder / f"{shard}.out") as draft:
             sessions = ((json.loads(where), Session.model_validate_json(next(file))) for where in file)
             with draft.open("w") as output:
-                output.writelines(json.dumps(curated) + "\n" for curated in Pipeline(settings, suppliers).run(sessions))
+                output.writelines(
+                    json.dumps(curated) + "\n" for curated in Pipeline(settings, precedents).run(sessions)
+                )
     except Exception as error:  # Datatrove would log it with the values of variables, which hold sessions.
         crash = f"executor: shard {shard} crashed with a {type(error).__name__}; run with shards=1 to see where."
         (folder / f"{shard}.failure").write_text(str(error) if isinstance(error, EXPECTED) else crash)

@@ -17,7 +17,7 @@ from rwx_lightning.files import new_file, user_cache
 from rwx_lightning.hints.check import HintCheck
 from rwx_lightning.learning.backbone import Backbone
 from rwx_lightning.learning.probe import verify
-from rwx_lightning.privacy.gate import NO_USER_ID, Gate
+from rwx_lightning.privacy.opt_outs import NO_USER_ID, OptOuts
 from rwx_lightning.reports.charts import Chart
 from rwx_lightning.reports.page import counted
 from rwx_lightning.sessions.hinting import wordings
@@ -38,10 +38,10 @@ def _wordings(session: Session) -> dict[int, list[str]]:
 
 def _sessions(settings: HintTaskSettings) -> Iterator[tuple[str, Session]]:
     """Those of users on the opt-out list get the flag, so that the file written back is never trained on for them."""
-    gate = Gate("drop", settings.opt_out_list)
+    opt_outs = OptOuts(settings.opt_out_list)
     for where, session in read(settings):
-        if refused := gate.opt_out(session):
-            if refused.reason == NO_USER_ID:
+        if reason := opt_outs.reason(session):
+            if reason == NO_USER_ID:
                 raise InputError(f"{where}: the session has {NO_USER_ID}; add `user_id`, or run `curate` first.")
             session.opted_out = True
         yield where, session

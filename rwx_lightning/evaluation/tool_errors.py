@@ -1,13 +1,14 @@
-"""`task=tool_errors`: failed calls over calls with a recorded status, beside task success."""
+"""`task=tool_errors`: failed calls over the calls whose results were checked, beside task success."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.evaluation.findings import Findings, estimates_chart
-from rwx_lightning.evaluation.inputs import read
+from rwx_lightning.evaluation.inputs import read_allowed
 from rwx_lightning.evaluation.intervals import Rate, shown
 from rwx_lightning.sessions.call_faults import OTHER, checked_calls
+from rwx_lightning.sessions.failures import NO_FAILURE_SEEN, counted_results
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.evaluation import EvaluateSettings
 
@@ -19,19 +20,20 @@ class _Set:
         self.failures, self.success, self.calls_per_session = Rate(), Rate(), Rate()
         self._by_tool, self._by_kind = defaultdict[str, Rate](Rate), Counter[str]()
         self._without_status = 0
-        for _, session in read(settings, path):
+        self.has_status = False
+        for _, session in read_allowed(settings, path):
             cluster = session.group or session.id  # Trials of one task are alike, and pair up across sets.
             results = list(session.results())
             if any(result.is_error for *_, result in results):
                 kinds = Counter(call.kind or OTHER for call in checked_calls(session) if call.failed)
                 self._by_kind += kinds + Counter({OTHER: sum(bool(r.is_error) for *_, r in results) - kinds.total()})
-            for _, call, result in results:
-                self._without_status += result.is_error is None
-                if result.is_error is not None:
-                    self.failures.add(cluster, result.is_error)
-                    self._by_tool[call.function.name if call else result.name or "unknown"].add(
-                        cluster, result.is_error
-                    )
+            counted = counted_results(session, settings.error_pattern)
+            self._without_status += len(results) - len(counted)
+            self.has_status |= any(result.is_error is not None for _, result in counted)
+            for call, result in counted:
+                tool = call.function.name if call else result.name or "unknown"
+                self.failures.add(cluster, bool(result.is_error))
+                self._by_tool[tool].add(cluster, bool(result.is_error))
             self.calls_per_session.add(cluster, sum(len(message.tool_calls or []) for message in session.messages))
             if session.outcome in ("success", "failure"):
                 self.success.add(cluster, session.outcome == "success")
@@ -61,6 +63,10 @@ def _rate(counts: Json) -> Json:
 
 def run(settings: EvaluateSettings) -> Findings:
     sets = {name: _Set(path, settings) for name, path in settings.inputs.items()}
+    # With no failure in any set, these logs may well report theirs in a form that we do not know.
+    can_tell = settings.error_pattern or any(one.has_status for one in sets.values())
+    if not can_tell and any(one.failures.count for one in sets.values()):
+        raise InputError(NO_FAILURE_SEEN)
     found = {name: one.results() for name, one in sets.items()}
     (baseline, first), *others = sets.items()
     comparisons: Json = {

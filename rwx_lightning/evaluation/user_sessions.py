@@ -11,6 +11,7 @@ from rwx_lightning.evaluation.inputs import read
 from rwx_lightning.judging.endpoint import NoAnswerError
 from rwx_lightning.judging.judges import Answer, Judges, in_order
 from rwx_lightning.privacy.gate import Gate, Refused, holds_personal_data
+from rwx_lightning.sessions.failures import NO_FAILURE_SEEN, counted_results
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.evaluation import EvaluateSettings
 
@@ -44,6 +45,7 @@ def table_of_sessions(settings: EvaluateSettings, notes: Counter[str]) -> pa.Tab
 
     users, arms, unnamed = defaultdict[str, Counter[str]](Counter), dict[str, str](), set[str]()
     sessions = in_order(judged, read(settings), settings.judge.concurrency) if judges else map(judged, read(settings))
+    can_tell_failures = bool(settings.error_pattern)
     for where, session, probability in sessions:
         arm, period = _field(session, "arm"), "pre_" if str(_field(session, "period")).lower() == "pre" else ""
         if not session.user_id or not (period or arm is not None):
@@ -52,8 +54,9 @@ def table_of_sessions(settings: EvaluateSettings, notes: Counter[str]) -> pa.Tab
             unnamed.add(session.user_id)
         if not period and arms.setdefault(session.user_id, str(arm)) != str(arm):
             raise InputError(f"{where}: this user is in another arm in an earlier session; leave such users out.")
-        statuses = [result.is_error for *_, result in session.results() if result.is_error is not None]
-        sums: dict[str, float] = {"tool_calls": len(statuses), "tool_failures": sum(statuses)}
+        statuses = [result.is_error for _, result in counted_results(session, settings.error_pattern)]
+        can_tell_failures |= any(status is not None for status in statuses)
+        sums: dict[str, float] = {"tool_calls": len(statuses), "tool_failures": statuses.count(True)}
         if isinstance(probability, NoAnswerError):
             notes[f"Sessions not judged: {probability}"] += 1
         elif probability is not None:
@@ -61,6 +64,8 @@ def table_of_sessions(settings: EvaluateSettings, notes: Counter[str]) -> pa.Tab
                 raise InputError(f"{where}: dissatisfaction must be a probability, from 0 to 1.")
             sums |= {"dissatisfaction": probability, "judged_sessions": 1}
         users[session.user_id].update({period + name: value for name, value in sums.items()})
+    if not can_tell_failures and any(sums["tool_calls"] for sums in users.values()):
+        raise InputError(NO_FAILURE_SEEN)
     names = dict.fromkeys(name for sums in users.values() for name in sums)
     shown = [f"unnamed {n}" if user in unnamed or holds_personal_data(user) else user for n, user in enumerate(arms)]
     return pa.table(

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from rwx_lightning.batching.cache import VERDICTS
 from rwx_lightning.files import whole_file
 from rwx_lightning.learning.frozen import fingerprint
 from rwx_lightning.learning.sharding import whole
@@ -36,7 +36,7 @@ class VerdictCache:
         """Under FSDP every rank makes one."""
         key = hashlib.sha256(_model_key(model).encode() + _code_key()).hexdigest()[:32]
         cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder = cache_dir / "hint_verdicts" / key
+        self._folder = cache_dir / VERDICTS / key
 
     def place(self, prompt: bytes, facts: Any) -> Path:
         """`facts` is all that the verdict depends on besides the prompt."""
@@ -48,5 +48,5 @@ class VerdictCache:
 
     @staticmethod
     def write(place: Path, verdict: str) -> None:
-        with whole_file(place, f".{os.getpid()}") as draft:
+        with whole_file(place, shared=True) as draft:
             draft.write_text(verdict)

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import secrets
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import whole_file
+from rwx_lightning.formats import Stored
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.judging import EndpointSettings, Seat
 
@@ -46,6 +46,7 @@ class Endpoint:
         self._slots, self._lock = threading.Semaphore(settings.concurrency), threading.Lock()
         self._same_request = [threading.Lock() for _ in range(64 * settings.concurrency)]
         self._committed = self._failures = 0
+        Stored.JUDGE_CACHE.version_in(cache_dir, key)
 
     def complete(self, seat: Seat, request: Json, sample: int, parse: Callable[[Json], T], used: Counter[str]) -> T:
         """`parse` reads a choice, or raises ValueError to ask again. `sample` tells equal requests apart."""
@@ -72,7 +73,9 @@ class Endpoint:
                     answer = parse(choice)
                 except ValueError:
                     continue
-                with whole_file(path, writer=secrets.token_hex(4)) as draft:  # Another shard may have asked the same.
+                if not path.parent.exists():
+                    Stored.JUDGE_CACHE.mark(self._cache_dir)
+                with whole_file(path, shared=True) as draft:  # Another shard may have asked the same.
                     draft.write_text(json.dumps(choice))
                 return answer
         raise NoAnswerError(

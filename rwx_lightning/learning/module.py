@@ -15,7 +15,7 @@ from rwx_lightning.learning.loss import Loss, Scores, Teaching, denominator
 from rwx_lightning.learning.metrics import Sums, is_stalled, learning_metrics, learning_sums
 from rwx_lightning.learning.objectives import DIVERGENCES
 from rwx_lightning.learning.readiness import data_of
-from rwx_lightning.learning.stepping import MakeOptimizer, MakeScheduler, TreeModule
+from rwx_lightning.learning.stepping import MakeOptimizer, MakeScheduler, TreeModule, checkpoint_format
 from rwx_lightning.learning.stored_teaching import MAX_STORED_BYTES, StoredTeaching
 from rwx_lightning.learning.teacher import LaggingTeacher
 from rwx_lightning.settings.common import validated
@@ -197,12 +197,12 @@ class OPSDModule(TreeModule[Scores]):
             checkpoint["teacher"] = self.teacher.weights
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if "hint_choices" not in checkpoint:
+        if checkpoint_format(checkpoint) == 1:
             _from_version_1(checkpoint)
         super().on_load_checkpoint(checkpoint)
         self._hint_choices = {
             digest: [HintChoice(*choice) for choice in choices]
-            for digest, choices in checkpoint["hint_choices"].items()
+            for digest, choices in checkpoint.get("hint_choices", {}).items()
         }
         self._first_validation = checkpoint.get("first_validation", {})
         if self.teacher:

@@ -19,6 +19,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from rwx_lightning.batching.batch import Batch, MicroBatch, micro_batch
 from rwx_lightning.batching.paths import FILLER, Segment
 from rwx_lightning.errors import InputError
+from rwx_lightning.formats import Stored
 from rwx_lightning.learning import frozen, rehearsal, sharding
 from rwx_lightning.learning.backbone import Backbone
 from rwx_lightning.learning.fsdp_strategy import FSDP2Strategy
@@ -257,15 +258,21 @@ class TreeModule(LightningModule, Generic[S], ABC):
         self._start_clock()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["format"] = Stored.CHECKPOINT.version
         frozen.leave_out(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint_format(checkpoint)
         for name, value in self._objective.items() if self.trainer.state.fn == "fit" else ():
             if (saved := checkpoint["hyper_parameters"].get(name, value)) != value:
                 raise InputError(
                     f"{name}: the checkpoint has {saved!r}, not {value!r}; restore it, or start a new run."
                 )
         frozen.put_back(self, checkpoint)
+
+
+def checkpoint_format(checkpoint: dict[str, Any], key: str = "ckpt_path") -> int:
+    return Stored.CHECKPOINT.known(checkpoint.get("format", 1), "this", key)
 
 
 def _named(section: str, metrics: dict[str, float]) -> dict[str, float]:

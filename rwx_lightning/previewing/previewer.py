@@ -13,6 +13,7 @@ from rwx_lightning.errors import InputError
 from rwx_lightning.previewing.colouring import Colouring, Run
 from rwx_lightning.previewing.cost import epoch_cost
 from rwx_lightning.previewing.tally import Tally
+from rwx_lightning.privacy.for_training import CHOICES, HOLDS_PERSONAL_DATA
 from rwx_lightning.reports.charts import Chart
 from rwx_lightning.reports.page import write_page
 from rwx_lightning.running.assembly import build_data
@@ -69,6 +70,8 @@ def preview(settings: PreviewSettings) -> None:
         tables.append([["An epoch", ""], *map(list, epoch_cost(data, settings).items())])
     if NO_OUTCOME in data.report.sessions_left_out:
         advice.append("`train` refuses sessions with no outcome: add theirs, or set data.default_outcome.")
+    if HOLDS_PERSONAL_DATA in data.report.sessions_left_out:
+        advice.append(f"Sessions with personal data are dropped: {CHOICES}.")
     if data.report.rule_hints:
         advice.append(
             f"{data.report.rule_hints:,} of the corrected turns have hints made by rule. "

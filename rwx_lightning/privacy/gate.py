@@ -1,22 +1,17 @@
-"""The one way by which a session may reach a judge or a remote model."""
+"""The one way by which a session may reach a judge, a remote model or the training data."""
 
-import hmac
-import re
-import secrets
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from rwx_lightning.errors import InputError, blaming
-from rwx_lightning.files import user_cache
+from rwx_lightning.privacy.opt_outs import OptOuts, plain_user
+from rwx_lightning.privacy.pseudonyms import Pseudonyms
 from rwx_lightning.privacy.scan import readable, scan, scan_text
 from rwx_lightning.privacy.stand_ins import pseudonymized
 from rwx_lightning.sessions.schema import Session
 
 PERSONAL_DATA = "personal data"
-NO_USER_ID = "no user id to check against the opt-out list"
 
 
 @dataclass(frozen=True)
@@ -36,18 +31,27 @@ def holds_personal_data(text: str) -> bool:
     return bool(scan_text(readable(text)))
 
 
+def mark_cleared(session: Session) -> None:
+    """So that training does not take its stand-ins for personal data. The mark holds only for this very text."""
+    session.curation = (session.curation or {}) | {"cleared": session.fingerprint()}
+
+
+def was_cleared(session: Session) -> bool:
+    mark = (session.curation or {}).get("cleared")
+    return mark is not None and mark == session.fingerprint()
+
+
 class Gate:
     def __init__(
         self, mode: Literal["drop", "pseudonymize"], opt_out_list: Path | None = None, not_personal: Sequence[str] = ()
     ) -> None:
-        self._mode, self._not_personal = mode, {value.casefold() for value in not_personal}
-        self._opted_out = None if opt_out_list is None else _read_users(opt_out_list)
-        self._key = _users_key() if mode == "pseudonymize" else b""
+        self._not_personal = {value.casefold() for value in not_personal}
+        self._pseudonyms = Pseudonyms.made_if_needed() if mode == "pseudonymize" else None
+        self.opt_outs = OptOuts(opt_out_list)
 
     def opt_out(self, session: Session) -> Refused | None:
-        if session.opted_out or (session.user_id or "").strip().casefold() in (self._opted_out or ()):
-            return Refused("opted out")
-        return Refused(NO_USER_ID) if self._opted_out is not None and not session.user_id else None
+        reason = self.opt_outs.reason(session)
+        return Refused(reason) if reason else None
 
     def check(self, session: Session) -> Cleared | Refused:
         if refused := self.opt_out(session):
@@ -59,31 +63,13 @@ class Gate:
         )
         if not (kinds := tuple(sorted({*in_prompt.values(), *in_rest.values()} - {"name"}))):
             return Cleared(session)
-        changed = pseudonymized(fields, in_prompt, in_rest, session.id) if self._mode == "pseudonymize" else None
-        if changed is None:
+        changed = pseudonymized(fields, in_prompt, in_rest, session.id) if self._pseudonyms else None
+        if changed is None or self._pseudonyms is None:
             return Refused(f"{PERSONAL_DATA}: {', '.join(kinds)}")
         # These must stay the same, or distinct, across sessions too.
-        for key in ("id", "user_id", "group"):
-            if getattr(changed, key) != fields.get(key):
-                digest = hmac.digest(self._key, fields[key].encode(), "sha256").hex()[:16]
-                setattr(changed, key, f"{key.removesuffix('_id')}-{digest}")
+        for field in ("id", "user_id", "group"):
+            if getattr(changed, field) != fields.get(field):
+                value = plain_user(fields[field]) if field == "user_id" else fields[field]
+                setattr(changed, field, self._pseudonyms.of(field, value))
+                changed.curation = (changed.curation or {}) | {"pseudonym_key": self._pseudonyms.key_id}
         return Cleared(changed, kinds)
-
-
-def _read_users(path: Path) -> set[str]:
-    """An id a line. In a table every cell counts, which can only drop more."""
-    with blaming(f"opt_out_list: cannot read {path}", "name a UTF-8 file with a user id a line"):
-        text = path.read_text(encoding="utf-8-sig")
-    if "\0" in text:
-        raise InputError(f"opt_out_list: {path} is not UTF-8 text; save it so, with a user id a line.")
-    cells = [*text.splitlines(), *re.split(r"[,;\t\n\[\]]", text)]
-    return {cell.strip().strip("\"'").strip().casefold() for cell in cells} - {""}
-
-
-def _users_key() -> bytes:
-    """Kept apart from any output, since with it a guessed address could be confirmed."""
-    path = user_cache() / "pseudonym_key"
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with suppress(FileExistsError), path.open("xb") as file:
-        file.write(secrets.token_bytes(32))
-    return path.read_bytes()

@@ -25,4 +25,6 @@ def counted(heading: str, counts: Mapping[str, int]) -> Table:
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     with whole_file(path) as draft:
+        if template != "curves":  # Any other may hold session text.
+            draft.touch(0o600)
         _TEMPLATES.get_template(f"{template}.html").stream(**values).dump(str(draft), "utf-8")

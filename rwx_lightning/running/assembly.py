@@ -31,7 +31,7 @@ def build_data(settings: TrainSettings) -> SessionDataModule:
     with blaming("model.chat_template", "name a Jinja file"):
         template = file.read_text(encoding="utf-8-sig") if (file := settings.model.chat_template) else None
     data = settings.data.model_dump()
-    data["error_pattern"] = settings.error_pattern
+    data |= {key: getattr(settings, key) for key in ("error_pattern", "privacy", "not_personal", "opt_out_list")}
     data["max_length"] = settings.data.max_length or context_length(config)
     return SessionDataModule(
         tokenizer=tokenizer,

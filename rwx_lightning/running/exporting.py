@@ -14,10 +14,12 @@ from transformers.utils import cached_file
 
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.learning import frozen
+from rwx_lightning.learning.stepping import checkpoint_format
 from rwx_lightning.learning.teacher import trained_weights
 from rwx_lightning.running import models
 from rwx_lightning.running.folder import Row
 from rwx_lightning.running.panels import SUMMARY_ROWS
+from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import PeftSettings
 
 _CARD = Path(__file__).with_name("model_card.md.jinja")
@@ -27,9 +29,12 @@ def export(path: Path, history: list[Row], output: Path, *, merge: bool, dtype: 
     """`history` is the run's metrics, for the card. Without an adapter there is nothing to `merge`."""
     with blaming(f"checkpoint: cannot read {path}", "name one that `train` wrote"):
         checkpoint = torch.load(path, "cpu", weights_only=True, mmap=True)
+    checkpoint_format(checkpoint, "checkpoint")
+    with blaming(f"checkpoint: cannot read the settings in {path}", "export it with the version that wrote it"):
         run = checkpoint["run"]
+        peft = validated(PeftSettings, **run["config"]["peft"])
     _, tokenizer = models.load_config_and_tokenizer(run["base"])
-    model = _trained_model(checkpoint, merge)
+    model = _trained_model(checkpoint, peft, merge)
     if isinstance(model, PeftModel):
         for weight in trained_weights(model).values():
             weight.data = weight.data.to(getattr(torch, dtype))
@@ -56,9 +61,9 @@ def export(path: Path, history: list[Row], output: Path, *, merge: bool, dtype: 
     (output / "README.md").write_text(card, encoding="utf-8")
 
 
-def _trained_model(checkpoint: dict[str, Any], merge: bool) -> Any:
+def _trained_model(checkpoint: dict[str, Any], peft: PeftSettings, merge: bool) -> Any:
     """The base's weights are read only if the checkpoint lacks some that will be written."""
-    base, peft = checkpoint["run"]["base"], PeftSettings(**checkpoint["run"]["config"]["peft"])
+    base = checkpoint["run"]["base"]
     state = {name.removeprefix("model."): tensor for name, tensor in checkpoint["state_dict"].items()}
     model = models.adapted(models.frame(base), peft)
     is_whole = peft.name == "none" and state.keys() >= model.state_dict().keys()

@@ -11,19 +11,19 @@ from omegaconf import OmegaConf
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import whole_file
+from rwx_lightning.formats import Stored
 
 Row = dict[str, Any]  # A step's metrics.
 
 _HEADER = "# The settings of an rwx_lightning training run.\n"
-FORMAT = 2
 
 # Where today's defaults depart from those of format 1, and the keys that it lacked, with what its runs did.
 _CHANGED_DEFAULTS = ("teacher.weights", "teacher.earlier_hints", "trainer.max_epochs", "optim.lr", "peft.default_lr")
-_ADDED_KEYS = {"loss.focus": "turn", "loss.divergence": "forward", "loss.gate": False}
+_ADDED_KEYS = {"loss.focus": "turn", "loss.divergence": "forward", "loss.gate": False, "privacy": "none"}
 
 # These change where, how fast or for how long a run trains, not what a step learns. The data is compared by its tokens.
 _FREE_ON_RESUME = re.compile(
-    r"run_dir|error_pattern.*|logger\..*|checkpoint\..*|model\.(activation_checkpointing|chat_template)"
+    r"run_dir|error_pattern.*|opt_out_list|not_personal|logger\..*|checkpoint\..*|model\.(activation_checkpointing|chat_template)"
     r"|data\.(path|format.*|tools|bad_records|max_tokens|cache_dir)"
     r"|trainer\.(?!accumulate_grad_batches|gradient_clip|limit_train_batches).*"
 )
@@ -52,7 +52,6 @@ class RunFolder:
         self.curves = path / "curves.html"
         self.failure = path / "failure.txt"
         self._checkpoints = path / "checkpoints"
-        self._format = path / "format.txt"
 
     def checkpoint(self, step: int) -> Path:
         return self._checkpoints / f"step-{step:08d}.ckpt"
@@ -63,6 +62,7 @@ class RunFolder:
 
     def find_checkpoint(self, wanted: int | Path | None) -> Path:
         """By its step or its path, or else the latest."""
+        self.format()
         saved = self.checkpoints()
         if not (self.config.is_file() and (saved or isinstance(wanted, Path))):
             raise InputError(f"run_dir: {self.path} holds no checkpoint; name a run's folder, or one job's of a sweep.")
@@ -72,20 +72,23 @@ class RunFolder:
             raise InputError(f"checkpoint: there is no {path}; the run has kept steps {steps}.")
         return path
 
+    def format(self) -> int:
+        return Stored.RUN.version_in(self.path, "run_dir")
+
     def _is_ours(self) -> bool:
         return self.config.is_file() and self.config.read_bytes().startswith(_HEADER.encode())
 
     def keep_earlier_defaults(self, config: dict[str, Any], overrides: list[str]) -> None:
         """A run begun in format 1 goes on with its own settings, wherever the command line leaves one to a default."""
-        if self._format.exists() or not (self._is_ours() and self.checkpoints()):
+        if self.format() > 1 or not (self._is_ours() and self.checkpoints()):
             return
         saved = _ADDED_KEYS | flatten(self.read_config())
         named = {override.lstrip("+~").partition("=")[0] for override in overrides}
         if "peft.default_lr" in named:
             named.add("optim.lr")
         for key in {*_CHANGED_DEFAULTS, *_ADDED_KEYS} - named:
-            group, name = key.split(".")
-            config[group][name] = saved[key]
+            group, _, name = key.rpartition(".")
+            (config[group] if group else config)[name] = saved[key]
 
     def resume_point(self, config: dict[str, Any]) -> Path | None:
         """The checkpoint to continue from, or None for a new run. Refuses a folder that either would damage."""
@@ -113,7 +116,7 @@ class RunFolder:
 
     def write_config(self, config: dict[str, Any]) -> None:
         if not self.checkpoints():  # A resumed run stays in the format that it began in.
-            _write(self._format, f"{FORMAT}\n")
+            Stored.RUN.mark(self.path)
         _write(self.config, _HEADER + OmegaConf.to_yaml(config))
 
     def write_trained_sessions(self, fingerprints: list[str]) -> None:

@@ -1,5 +1,6 @@
 """What can be said of a session's calls by rule: which choice was wrong, or that a failure was nobody's fault."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,6 +13,13 @@ from rwx_lightning.sessions.toolbox import Fault, Toolbox, calling, quote_name, 
 
 OTHER = "other"
 
+_STATUS_FIELD = re.compile(r"err|fail|status|message|detail|reason|^(ok|success|code|result)$", re.IGNORECASE)
+_UNSET: tuple[object, ...] = (None, "", [], {})
+_COMPLAINT = re.compile(
+    r"error|exception|fail|invalid|unknown|unsupported|unexpected|unrecogni[sz]ed|reject|missing|required|wrong"
+    r"|\b(bad|must|expected|cannot|unable|not|no such|usage|(ok|success) false)\b|n't\b",
+    re.IGNORECASE,
+)
 _NOT_FOUND = re.compile(r"not[ _]found|no such|unknown|(not|n't) exist|invalid", re.IGNORECASE)
 
 
@@ -25,10 +33,50 @@ class CheckedCall(NamedTuple):
     faults: list[Fault]
 
 
-def checked_calls(session: Session, suppliers: Suppliers | None = None) -> Iterator[CheckedCall]:
-    """Every call in order. One that the tool accepted has no fault, whatever its schema says.
+def _worked(result: Message | None) -> bool:
+    """By its status or, with none, because the result makes no complaint."""
+    if result is None or result.is_error is not None:
+        return result is not None and not result.is_error
+    content = decoded(result.content or "")
+    if isinstance(content, list):
+        return True
+    if isinstance(content, dict):  # A record may say anything. Only these fields speak of the call.
+        stated = [key for key, value in content.items() if _STATUS_FIELD.search(key) and value not in _UNSET]
+        content = " ".join(f"{key} {content[key]}" for key in stated)
+    return not _COMPLAINT.search(str(content)[:300])
 
-    With `suppliers`, a wrong id is blamed on the look-up that would have given the right one.
+
+class Precedents:
+    """What a log's calls that worked tell of those that did not."""
+
+    def __init__(self) -> None:
+        self.suppliers = Suppliers()
+        self._tolerated: set[tuple[str, ...]] = set()
+
+    def learn(self, session: Session) -> None:
+        self.suppliers.learn(session)
+        tools = toolbox(session)
+        for _, call, result in session.results():
+            if call is None or result.is_error:
+                continue
+            if (faults := tools.faults(call.function, failed=True)) and _worked(result):
+                self._tolerated.update(_departure(call.function, fault) for fault in faults)
+
+    def tolerates(self, call: Function, fault: Fault) -> bool:
+        """Whether the tool has accepted this departure from its schema, which is then not why the call failed."""
+        return _departure(call, fault) in self._tolerated
+
+
+def _departure(call: Function, fault: Fault) -> tuple[str, ...]:
+    """The hint names the argument and the rule. Of a list's values, each is accepted or refused on its own."""
+    value = fault.quote.span if fault.kind in ("enum", "range", "format", "unknown argument") else ""
+    return call.name, fault.hints[0], hashlib.sha256(value.encode(errors="replace")).hexdigest()
+
+
+def checked_calls(session: Session, precedents: Precedents | None = None) -> Iterator[CheckedCall]:
+    """Every call in order. One that evidently worked has no fault, whatever its schema says.
+
+    With `precedents`, a wrong id is blamed on the look-up that would have given the right one.
     """
     tools, places = toolbox(session), {id(message): index for index, message in enumerate(session.messages)}
     results = {id(call): result for _, call, result in session.results()}
@@ -39,11 +87,15 @@ def checked_calls(session: Session, suppliers: Suppliers | None = None) -> Itera
             result, function = results.get(id(call)), call.function
             failed = result.is_error if result else None
             faults = [] if failed is False else tools.faults(function, bool(failed))
+            if faults and _worked(result):
+                faults = []
+            if precedents:
+                faults = [fault for fault in faults if not precedents.tolerates(function, fault)]
             excuse = nobodys_fault(result) if result and failed else None
             if excuse and faults and not tools.faults(function):
                 faults = []
-            if suppliers and (faults or (failed and not excuse)):
-                faults = _with_look_ups(function, result, faults, tools, suppliers, told)
+            if precedents and (faults or (failed and not excuse)):
+                faults = _with_look_ups(function, result, faults, tools, precedents.suppliers, told)
             same = function.name, "".join(function.arguments.split())
             if failed and not (faults or excuse) and same in just_failed:
                 hint = f"The last {function.name} call failed. Act on its error: change the call, or tell the user."

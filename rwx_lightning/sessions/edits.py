@@ -55,6 +55,17 @@ def corrected_turn(session: Session, edit: Edit) -> Message | None:
     return None if said([new]) == said([old]) else new
 
 
+def changes_calls(session: Session, edit: Edit) -> bool:
+    """If so, all later results belong to the old calls, and a later edit may assume others. It is not trained."""
+    old = session.messages[edit.turn]
+    try:
+        new = corrected_turn(session, edit) or old
+    except RecordError:
+        return edit.action is not None
+    before, after = (said([Message(role="assistant", tool_calls=turn.tool_calls)]) for turn in (old, new))
+    return before != after
+
+
 def _unlabelled(message: Message) -> Json:
     labels = {
         "is_bad_turn",
@@ -77,4 +88,5 @@ def with_correction(session: Session, index: int, turn: Message) -> Json:
     history = [_unlabelled(m) | ({"weight": 0} if m.role == "assistant" else {}) for m in session.messages[:index]]
     corrected = _unlabelled(turn) | {"rejected": [_unlabelled(session.messages[index])]}
     fields = session.model_dump(exclude_unset=True, exclude={"messages", "curation"})
+    fields |= {"curation": {"pseudonym_key": key}} if (key := (session.curation or {}).get("pseudonym_key")) else {}
     return fields | {"outcome": "success", "group": session.group or session.id, "messages": [*history, corrected]}

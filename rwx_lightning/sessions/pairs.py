@@ -37,7 +37,7 @@ def sides(session: Session) -> tuple[Session, Session]:
 
     def side(ending: list[Message]) -> Session:
         prompt = [message.model_copy(update={"weight": 0}) for message in session.messages[:fork]]
-        ending = [message.model_copy(update={"is_bad_turn": None}) for message in ending]
+        ending = [message.model_copy(update={"is_bad_turn": None, "is_error": None}) for message in ending]
         return session.model_copy(update={"messages": prompt + ending, "outcome": "success"})
 
     return side(session.messages[fork:]), side(list(map(Message.model_validate, rejected)))

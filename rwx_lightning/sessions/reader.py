@@ -16,9 +16,13 @@ from pydantic_core import to_json
 from rwx_lightning.errors import InputError, first_problem
 from rwx_lightning.files import new_file
 from rwx_lightning.sessions import formats
-from rwx_lightning.sessions.calls import Call, Item, ToolStatus, Trace
+from rwx_lightning.sessions.calls import IDS_RECUR, Call, Item, ToolStatus, Trace
+from rwx_lightning.sessions.consent import flag_opt_outs, mentions_opt_out, opts_out
+from rwx_lightning.sessions.failures import mark_failures
 from rwx_lightning.sessions.joining import Joiner
-from rwx_lightning.sessions.normalise import RecordError, normal_messages, normal_tools, opts_out, pair_results
+from rwx_lightning.sessions.normalise import RecordError, normal_messages, normal_tools, pair_results, tools_on_messages
+from rwx_lightning.sessions.padding import unpad
+from rwx_lightning.sessions.overwriting import check_bad_records, refuse_overwriting
 from rwx_lightning.sessions.schema import Json, Session
 from rwx_lightning.sessions.sources import Raw, find_files, raw_records
 from rwx_lightning.settings.common import ReadSettings
@@ -40,10 +44,15 @@ class Reader:
         settings: ReadSettings | None = None,
         *,
         key: str = "input",
-        skip: Iterable[Path | None] = (),
+        writes: Iterable[Path] = (),
+        skip: Iterable[Path] = (),
         set_aside: SetAside | None = None,
     ) -> None:
-        """`key` is the setting that named `path`. `skip` is the files under it that are no input."""
+        """`key` is the setting that named `path`.
+
+        `writes` is the files that the command will replace, none of which may be an input. `skip` is the folders of its
+        own under `path`, such as a cache.
+        """
         self.settings, self.set_aside = settings or ReadSettings(), set_aside
         self.counts: Counter[str] = Counter()  # Of the latest pass.
         skipped = [other.resolve() for other in (*skip, self.settings.tools, self.settings.bad_records) if other]
@@ -51,6 +60,10 @@ class Reader:
         self.files = {file: found[file] for file in found if not any(map(file.resolve().is_relative_to, skipped))}
         if not self.files:
             raise InputError(f"{key}: {path} is also named as an output or as the tools; name another.")
+        outputs = dict.fromkeys(writes, "output")
+        refuse_overwriting(outputs, [*self.files, *filter(None, (self.settings.tools, self.settings.opt_out_list))])
+        if self.settings.bad_records:
+            check_bad_records(self.settings.bad_records, outputs)
         self._read = formats.chosen(self.settings.format)
         self._tools = read_tools(self.settings.tools) if self.settings.tools else []
 
@@ -63,8 +76,9 @@ class Reader:
             inspect.getsource(plugin) if plugin else None,
         ]
         for file, name in self.files.items():
-            with file.open("rb") as opened:
-                parts.append([name, hashlib.file_digest(opened, "sha256").hexdigest()])
+            for source in filter(None, (file, formats.potato.pairs_file(file))):
+                with source.open("rb") as opened:
+                    parts.append([name, hashlib.file_digest(opened, "sha256").hexdigest()])
         return hashlib.sha256(
             json.dumps(parts, default=lambda value: getattr(value, "pattern", str(value))).encode()
         ).hexdigest()
@@ -97,30 +111,33 @@ class Reader:
         """The record's whole sessions. Its calls go to the joiner."""
         if not isinstance(record := raw.parse(), dict):
             raise RecordError("not a JSON object; write one session or request a record")
+        # A user's own reader may make the flag out of any field.
+        may_opt_out = mentions_opt_out(raw.text) or not formats.is_built_in(self.settings.format)
+        record_opts_out = may_opt_out and opts_out(record)  # Now, since reading takes the record apart.
+        items = _items(self._read, record)
+        for item in items:
+            _normalise(item, raw.is_table_row)
+        if may_opt_out:
+            flag_opt_outs(items, record_opts_out)
         sessions = []
-        for item in _items(self._read, record):
-            if isinstance(item, Call):
-                item.messages, item.reply = normal_messages(item.messages), normal_messages(item.reply)
-                item.tools = normal_tools(item.tools)
+        for item in items:
             if isinstance(item, Call | Trace | ToolStatus):
                 joiner.add(item, where, name)
                 continue
-            item["messages"] = normal_messages(item.get("messages"))
             is_unnamed = item.get("id") is None or not str(item["id"]).strip()
-            ids_recur = item.pop(formats.IDS_RECUR, False) or is_unnamed
+            ids_recur = item.pop(IDS_RECUR, False) or is_unnamed
             sessions.append((item | {"id": name} if is_unnamed else item, ids_recur))
         return sessions
 
     def _session(self, fields: Json, where: str, first_seen: dict[str, str], ids_recur: bool) -> tuple[Session, Json]:
         pair_results(fields["messages"])
-        tools = normal_tools(fields.pop("tools", None)) or self._tools
+        tools = fields.pop("tools", None) or tools_on_messages(fields["messages"]) or self._tools
         for key in fields.keys() & {"id", "outcome", "group", "user_id", "opted_out"}:
             if fields[key] is None or not str(fields[key]).strip():
                 del fields[key]
             elif type(fields[key]) is int and key != "opted_out":
                 fields[key] = str(fields[key])
         fields |= {"tools": tools} if tools else {}
-        fields |= {"opted_out": True} if opts_out(fields) else {}
         fields |= {"outcome": str(fields["outcome"]).strip().lower()} if "outcome" in fields else {}
         fields = {key: fields[key] for key in _FIELD_ORDER if key in fields} | fields
         try:
@@ -136,18 +153,10 @@ class Reader:
                 )
             session.id = fields["id"] = _numbered(session.id, first_seen)
         first_seen[session.id] = where
-        if self.settings.error_pattern:
-            self._judge_results(session)
+        if mark_failures(session, self.settings.error_pattern):
             fields = session.model_dump(exclude_unset=True)
         self._count(session)
         return session, fields
-
-    def _judge_results(self, session: Session) -> None:
-        patterns = self.settings.error_pattern
-        for _, call, result in session.results():
-            pattern = patterns.get((call.function.name if call else result.name) or "", patterns.get("default"))
-            if pattern and result.is_error is None:
-                result.is_error = bool(pattern.search(result.content or ""))
 
     def _count(self, session: Session) -> None:
         counts = self.counts
@@ -179,6 +188,18 @@ def _items(read: formats.Read, record: Json) -> list[Item]:
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else f"a field has the wrong type: {error}"
         raise RecordError(f"the record does not follow its format ({cause})") from None
+
+
+def _normalise(item: Item, is_table_row: bool) -> None:
+    if isinstance(item, Call):
+        item.tools = normal_tools(item.tools)
+        unpad(item.messages, item.tools, is_table_row)
+        unpad(item.reply, item.tools, is_table_row)
+        item.messages, item.reply = normal_messages(item.messages), normal_messages(item.reply)
+    elif isinstance(item, dict):
+        item["tools"] = normal_tools(item.get("tools"))
+        unpad(item.get("messages"), item["tools"], is_table_row)
+        item["messages"] = normal_messages(item.get("messages"))
 
 
 def _numbered(name: str, taken: dict[str, str]) -> str:

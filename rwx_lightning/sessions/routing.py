@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
+from rwx_lightning.sessions.excuses import nobodys_fault
 from rwx_lightning.sessions.schema import Message, Outcome, Session
 
 NO_OUTCOME = "no outcome"
+UNAVOIDABLE = "unavoidable"  # A judge's verdict on a failed call.
 
 
 class Treatment(StrEnum):
@@ -34,11 +36,32 @@ def readable_length(session: Session) -> int:
     return len(session.messages)
 
 
+def turns_that_failed(session: Session) -> set[int]:
+    """Those with a call that failed, unless that was nobody's fault or a judge found it unavoidable."""
+    turns = set()
+    latest_turn = -1
+    answered = {id(result): (turn, call) for turn, call, result in session.results()}
+    for index, message in enumerate(session.messages):
+        if message.role == "assistant":
+            latest_turn = index
+        if message.role != "tool" or not message.is_error or nobodys_fault(message):
+            continue
+        turn, call = answered[id(message)]
+        turn = turn if call else latest_turn  # A call that could not be parsed is still in the turn's text.
+        labels = session.messages[turn].curation or []
+        if not (call and any(label.get("verdict") == UNAVOIDABLE and label.get("call") == call.id for label in labels)):
+            turns.add(turn)
+    return turns
+
+
 def trained_turns(session: Session) -> dict[int, Treatment]:
     """The messages that carry a loss, by index. An opening greeting has no prompt to be predicted from."""
     routes = {
         index: treatment(session.messages[index], session.outcome) for index in range(1, readable_length(session))
     }
+    for index in turns_that_failed(session):
+        if routes.get(index) == Treatment.IMITATE:
+            routes[index] = Treatment.CONTEXT
     return {index: route for index, route in routes.items() if route != Treatment.CONTEXT}
 
 

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
 from pydantic import (
@@ -18,6 +18,7 @@ from rwx_lightning.errors import InputError, first_line, first_problem
 
 HINT_FORMAT = "\n\n<hint>\n{hint}\n</hint>"
 
+Privacy = Literal["drop", "pseudonymize", "none"]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -46,13 +47,21 @@ def _has_place_for_hint(text: str) -> str:
 HintFormat = Annotated[str, AfterValidator(_has_place_for_hint)]
 
 
+# A name that ends as YAML's do, or a plain path. Taken for a regular expression, it would quietly match nothing.
+_FILE_NAME = re.compile(
+    r".*\.ya?ml|[\w~./-]+\.(y[aml]{1,4}|jsonl?|toml|txt|ini|cfg|conf)|(~|\.\.?)/[\w./-]+", re.IGNORECASE
+)
+
+
 def _patterns(value: Any) -> Any:
     """One pattern for all tools, a mapping by tool, or a YAML file with either."""
-    if isinstance(value, str) and value.endswith((".yaml", ".yml")):
+    if isinstance(value, str | Path) and _FILE_NAME.fullmatch(name := str(value).strip()):
+        if not name.lower().endswith((".yaml", ".yml", ".json")):
+            raise ValueError(f"{name} looks like a file; name a .yaml file, or put a regular expression in (?:...)")
         try:
-            value = yaml.safe_load(Path(value).expanduser().read_bytes())
+            value = yaml.safe_load(Path(name).expanduser().read_bytes())
         except (OSError, yaml.YAMLError) as error:
-            raise ValueError(f"cannot read {value} ({first_line(error)})") from None
+            raise ValueError(f"cannot read {name} ({first_line(error)})") from None
     return {"default": value} if isinstance(value, str) else value or {}
 
 
@@ -64,6 +73,7 @@ class ReadSettings(Settings):
     tools: UserPath | None = None
     error_pattern: ErrorPatterns = {}
     bad_records: UserPath | None = None
+    opt_out_list: UserPath | None = None
 
 
 class ConvertSettings(ReadSettings):

@@ -1,6 +1,6 @@
 """The settings of `curate`."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import (
     Field,
@@ -8,7 +8,7 @@ from pydantic import (
 )
 
 from rwx_lightning.sessions.schema import Outcome
-from rwx_lightning.settings.common import ConvertSettings, Settings, UserPath
+from rwx_lightning.settings.common import ConvertSettings, Privacy, Settings, UserPath
 from rwx_lightning.settings.evaluation import EvaluatedModelSettings, HintSettings
 from rwx_lightning.settings.judging import JudgeSettings
 
@@ -22,9 +22,8 @@ class StageSettings(Settings):
 
 
 class CurateSettings(ConvertSettings):
-    privacy: Literal["drop", "pseudonymize", "none"]
+    privacy: Privacy
     not_personal: list[str]
-    opt_out_list: UserPath | None
     min_difficulty: int = Field(ge=1, le=5)
     default_outcome: Outcome | None
     artifacts_dir: UserPath | None

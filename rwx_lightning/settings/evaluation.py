@@ -53,7 +53,6 @@ class HintTaskSettings(ReadSettings):
     seed: int = Field(ge=0, lt=2**24)
     model: EvaluatedModelSettings
     hints: HintSettings
-    opt_out_list: UserPath | None = None
 
     @property
     def inputs(self) -> dict[str, Path]:

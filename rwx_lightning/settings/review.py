@@ -22,7 +22,7 @@ class ReviewSettings(ReadSettings):
     action: Literal["open", "collect"]
     input: UserPath | None
     output: UserPath
-    opt_out_list: UserPath | None
+    dropped: UserPath | None
     select: Literal["all", "flagged", "failed"]
     editor: EditorSettings
     port: int = Field(ge=0, le=65535)

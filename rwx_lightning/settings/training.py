@@ -16,6 +16,7 @@ from rwx_lightning.settings.common import (
     ErrorPatterns,
     HintFormat,
     NonNegative,
+    Privacy,
     ReadSettings,
     Settings,
     UserPath,
@@ -43,6 +44,8 @@ class DataSettings(ReadSettings):
     val_fraction: float = Field(ge=0, lt=1)
     default_outcome: Outcome | None
     cache_dir: UserPath | None
+    privacy: Privacy = "drop"
+    not_personal: tuple[str, ...] = ()
 
 
 class TeacherSettings(Settings):
@@ -146,6 +149,9 @@ class TrainSettings(Settings):
     run_dir: UserPath
     seed: int = Field(ge=0, lt=2**32)
     error_pattern: ErrorPatterns
+    privacy: Privacy
+    not_personal: list[str]
+    opt_out_list: UserPath | None
     model: ModelSettings
     peft: PeftSettings
     data: DataSettings

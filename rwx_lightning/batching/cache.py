@@ -1,0 +1,74 @@
+"""Keep the token cache small, and free of text that has left its log."""
+
+import json
+import re
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+VERDICTS = "hint_verdicts"  # A folder of the cache, with one inside it for each model.
+MAX_BYTES = 50 * 2**30
+MAX_IDLE_SECONDS = 30 * 24 * 3600
+
+_ENTRY = re.compile(r"[0-9a-f]{32}(\.draft)?")
+_ORIGIN = "origin.json"
+
+
+class Origin(NamedTuple):
+    """What an entry was made from."""
+
+    source: str  # The file, folder or glob, as an absolute path.
+    files: list[str]
+    content: str  # Changes with the sessions, and with who has opted out.
+
+    def write(self, entry: Path) -> None:
+        (entry / _ORIGIN).write_text(json.dumps(self))
+
+
+def lock_of(entry: Path) -> FileLock:
+    return FileLock(entry.with_suffix(".lock"))
+
+
+def prune(cache_dir: Path, current: Path, origin: Origin) -> None:
+    """Remove the entries that `current` supersedes, that have lost their log, or that were used longest ago."""
+    current.touch()
+    entries = [path for path in cache_dir.iterdir() if _ENTRY.fullmatch(path.name) and _is_ours(path)]
+    room = MAX_BYTES
+    for entry in sorted(entries, key=_last_use, reverse=True):
+        with suppress(OSError, Timeout), lock_of(entry).acquire(blocking=False):  # Another run may be at work on it.
+            size = sum(file.stat().st_size for file in entry.iterdir())
+            if entry != current and (size > room or _is_idle(entry) or _is_outdated(entry, origin)):
+                shutil.rmtree(entry)
+            else:
+                room -= size
+    for verdicts in cache_dir.glob(f"{VERDICTS}/*"):
+        if _is_idle(verdicts):
+            shutil.rmtree(verdicts, ignore_errors=True)
+
+
+def _is_ours(entry: Path) -> bool:
+    return (entry / "tokens.arrow").exists()
+
+
+def _last_use(entry: Path) -> float:
+    try:
+        return entry.stat().st_mtime
+    except FileNotFoundError:
+        return 0
+
+
+def _is_idle(entry: Path) -> bool:
+    return time.time() - _last_use(entry) > MAX_IDLE_SECONDS
+
+
+def _is_outdated(entry: Path, current: Origin) -> bool:
+    if not (entry / _ORIGIN).exists():  # Left by a run that was killed, or by a version whose entries are never read.
+        return True
+    origin = Origin(*json.loads((entry / _ORIGIN).read_bytes()))
+    is_same_log = origin.source == current.source or origin.files == current.files
+    is_superseded = is_same_log and origin.content != current.content
+    return is_superseded or not all(Path(file).exists() for file in origin.files)
