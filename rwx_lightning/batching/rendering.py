@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from rwx_lightning.batching.arranging import Arranger
 from rwx_lightning.batching.template import (
     EXAMPLE_REQUEST,
     ChatMessage,
@@ -48,6 +49,7 @@ def _through_first_marker(text: str) -> str:
 class Renderer:
     def __init__(self, template: ChatTemplate, control_tokens: list[str]) -> None:
         self.template = template
+        self.arranger = Arranger(template)
         self._control_tokens = control_tokens
 
     def turns(self, messages: list[ChatMessage], tools: Tools, wanted: Mapping[int, bool]) -> Iterator[TurnText]:

@@ -19,8 +19,11 @@ from rwx_lightning.sessions.hinting import append_hint
 from rwx_lightning.sessions.pairs import sides
 from rwx_lightning.sessions.routing import Treatment, trained_turns
 from rwx_lightning.sessions.schema import Session
+from rwx_lightning.sessions.served_tools import tools_to_show
 from rwx_lightning.sessions.spans import decision, last_quoted
 from rwx_lightning.settings.training import Focus
+
+HISTORY_NOT_SHOWN = "history not shown"
 
 
 @dataclass(frozen=True)
@@ -90,12 +93,19 @@ class SessionTokenizer:
         escape = self._encoder.escape
         renderer = self.renderer(session)
         messages = [renderer.template.chat_message(message, escape) for message in session.messages]
-        chat = _Chat(renderer, self._tools(json.dumps(session.tools)), messages)
+        messages, merged = renderer.arranger.arrange(messages)
+        chat = _Chat(renderer, self._tools(json.dumps(tools_to_show(session))), messages)
         pending = {}
         for index, treatment in trained_turns(session).items():
+            if index - merged >= len(messages):
+                self.counts[HISTORY_NOT_SHOWN] += 1
+                continue
             message = session.messages[index]
             hint = message.hint if treatment == Treatment.CORRECT else None
-            pending[index] = _Request(escape(hint), escape(message.faulty_span), message.faulty_span_skip or 0, index)
+            request = _Request(escape(hint), escape(message.faulty_span), message.faulty_span_skip or 0, index)
+            pending[index - merged] = request
+        if not pending:
+            return []
 
         turns = self._turns(chat, pending)
         segments, pending = [list(turns.values())], {i: pending[i] for i in pending if i not in turns}
@@ -106,13 +116,16 @@ class SessionTokenizer:
 
     def pair(self, session: Session) -> list[Segment]:
         """Both sides as one segment. A pair is scored whole or not at all."""
-        before = self.counts["past the length limit"]
+        before = self._turns_lost()
         chosen, rejected = map(self.segments, sides(session))
-        if self.counts["past the length limit"] > before:
+        if self._turns_lost() > before:
             return []
         if np.array_equal(chosen[0].turns[-1].student.path, rejected[0].turns[-1].student.path):
             return []  # They differ only in what the template hides.
         return [Segment(session.id, chosen[0].turns + [replace(turn, is_rejected=True) for turn in rejected[0].turns])]
+
+    def _turns_lost(self) -> int:
+        return self.counts["past the length limit"] + self.counts[HISTORY_NOT_SHOWN]
 
     def _make_renderer(self, variables: str) -> Renderer:
         template = ChatTemplate(self._tokenizer, self._template, self._encoder.escape(json.loads(variables)))

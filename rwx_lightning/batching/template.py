@@ -1,5 +1,6 @@
 """Run a model's chat template on a session's messages, as a server would."""
 
+import hashlib
 import inspect
 import re
 from collections.abc import Callable
@@ -21,6 +22,7 @@ Tools = list[dict[str, Any]] | None
 # Renderings are compared word by word and tag by tag: `<think>` and `</think>` share no prefix.
 _UNIT = re.compile(r"<[^<>\s]+>|\[[/A-Z_]+\]|\w+|.", re.DOTALL)
 _CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_SHORT_ID = 9  # Mistral's templates insist on call ids of nine letters or digits.
 
 
 class TemplateError(InputError):
@@ -49,8 +51,8 @@ def stop_clock(source: str, today: date) -> str:
 
 
 def example_call(arguments: Any, name: str = "look_up") -> ChatMessage:
-    # Mistral's templates insist on ids of nine letters or digits.
-    return {"id": f"{name:0<9}"[:9], "type": "function", "function": {"name": name, "arguments": arguments}}
+    call_id = name.ljust(_SHORT_ID, "0")[:_SHORT_ID]
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def example_turn(*calls: ChatMessage) -> ChatMessage:
@@ -93,7 +95,10 @@ class ChatTemplate:
         """What the model saw of a message. Labels stay behind, so that no template can show the student a hint."""
         role = "system" if message.role == "developer" else message.role
         shown = {"role": role, "content": escape(message.content or "")}
-        shown |= {key: escape(value) for key in ("name", "tool_call_id") if (value := getattr(message, key))}
+        if message.name:
+            shown["name"] = escape(message.name)
+        if message.tool_call_id:
+            shown["tool_call_id"] = escape(self._call_id(message.tool_call_id))
         if role == "assistant" and message.reasoning_content:
             shown["reasoning_content"] = shown["thinking"] = escape(message.reasoning_content)
         for call in message.tool_calls or []:
@@ -101,8 +106,15 @@ class ChatTemplate:
                 "name": escape(call.function.name),
                 "arguments": self.arguments(call.function.arguments, escape),
             }
-            shown.setdefault("tool_calls", []).append({"id": escape(call.id), "type": "function", "function": function})
+            call_id = escape(self._call_id(call.id))
+            shown.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
         return shown
+
+    def _call_id(self, logged: str) -> str:
+        """A digest keeps a call and its result paired where the template refuses another provider's id."""
+        if len(logged) == _SHORT_ID or not self._wants_short_ids:
+            return logged
+        return hashlib.sha256(logged.encode()).hexdigest()[:_SHORT_ID]
 
     def arguments(self, text: str, escape: Callable[[Any], Any] = lambda value: value) -> Any:
         """A call's arguments in the form that this template takes."""
@@ -114,12 +126,17 @@ class ChatTemplate:
             raise TemplateError("it has no way to show a call's arguments that are not a JSON object")
         return {f"{MARK}key": f"{MARK}{escape(text).encode().hex()}"}
 
-    def _render_call(self, arguments: Any) -> str:
-        call = example_call(arguments)
+    def _render_call(self, arguments: Any, **fields: str) -> str:
+        call = example_call(arguments) | fields
         try:
             return self.render([EXAMPLE_REQUEST, example_turn(call), example_result(call, "Zresult")])
         except TemplateError:
             return ""
+
+    @cached_property
+    def _wants_short_ids(self) -> bool:
+        arguments = self.arguments("{}")
+        return bool(self._render_call(arguments)) and not self._render_call(arguments, id="call_with_a_long_id")
 
     @cached_property
     def _takes_text(self) -> bool:

@@ -18,6 +18,7 @@ from rwx_lightning.batching.template import (
 )
 from rwx_lightning.errors import InputError
 from rwx_lightning.sessions.schema import Session
+from rwx_lightning.sessions.served_tools import tools_to_show
 
 PACKAGED = Path(__file__).with_name("chatml.jinja")
 
@@ -25,11 +26,11 @@ PACKAGED = Path(__file__).with_name("chatml.jinja")
 def features(session: Session) -> Iterator[str]:
     """What a template must show for this session to be trained on as it was recorded."""
     yield "messages"
-    if session.tools:
+    if tools_to_show(session):
         yield "tools"
     for index, message in enumerate(session.messages):
-        if message.role in ("system", "developer"):
-            yield "later system messages" if index else "system prompts"
+        if message.role in ("system", "developer") and index == 0:  # A later one is the `Arranger`'s concern.
+            yield "system prompts"
         elif message.role == "tool":
             yield "tool results"
         elif message.tool_calls:
@@ -41,14 +42,12 @@ def _examples(template: ChatTemplate) -> dict[str, tuple[list[ChatMessage], Tool
     plain = example_call(template.arguments('{"key": "value"}'), "first")
     marked = example_call(template.arguments('{"key": "Zshown"}'), "second")
     system = {"role": "system", "content": "Zshown"}
-    answer = {"role": "assistant", "content": "Zanswer"}
     parameters = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
     tool = {"type": "function", "function": {"name": "Zshown", "description": "A tool.", "parameters": parameters}}
     results = [example_result(call, "Zresult") for call in (plain, marked)]
     return {
         "messages": ([{"role": "user", "content": "Zshown"}], None),
         "system prompts": ([system, EXAMPLE_REQUEST], None),
-        "later system messages": ([EXAMPLE_REQUEST, answer, system, EXAMPLE_REQUEST], None),
         "tools": ([EXAMPLE_REQUEST], [tool]),
         "tool calls": ([EXAMPLE_REQUEST, example_turn(marked), results[1]], None),
         "parallel tool calls": ([EXAMPLE_REQUEST, example_turn(plain, marked), *results], None),

@@ -16,6 +16,7 @@ _TURN_NOTES = {
     "past the length limit": "WARNING: {count:,} turns are left out, as they end past data.max_length={limit:,}{fix}.",
     "reasoning not shown": "WARNING: the chat template does not show the reasoning of {count:,} trained turns.",
     "text not shown": "WARNING: the chat template drops or alters the text of {count:,} trained turns.",
+    "history not shown": "WARNING: {count:,} turns are left out, as the chat template cannot show an earlier message.",
     "faulty span not found": "{count:,} faulty spans are not in their turn's text, so the whole turn is corrected.",
 }
 

@@ -9,6 +9,7 @@ from rwx_lightning.sessions.normalise import RecordError
 from rwx_lightning.sessions.schema import Json
 
 JOINED = "joined_records"  # Marks a session as final, whatever ids it carries.
+IDS_RECUR = "ids recur"  # A key for the reader: number the sessions that share this id, instead of refusing them.
 LATEST = "the latest call"  # As a call's `previous`: whichever came before it in its session.
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from rwx_lightning.sessions.calls import Call, ToolStatus, Trace, seconds
+from rwx_lightning.sessions.consent import OPTED_OUT
+from rwx_lightning.sessions.normalise import is_true
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.sessions.threads import Conversation, gist
 
@@ -15,6 +17,7 @@ _TABLES = """
 CREATE TABLE calls (key, time, trace, id, previous, is_summary, place, name, call);
 CREATE TABLE traces (id, session, fields);
 CREATE TABLE statuses (trace, call_id, is_error, time);
+CREATE TABLE opt_outs (trace, session);
 CREATE INDEX calls_by_id ON calls (id);
 CREATE INDEX calls_by_previous ON calls (previous);
 CREATE INDEX calls_by_trace ON calls (trace, is_summary);
@@ -36,6 +39,10 @@ WITH RECURSIVE known (row, id, previous, key) AS MATERIALIZED (
 SELECT chained.key, row FROM chained JOIN calls ON calls.rowid = row
 ORDER BY min(row) OVER (PARTITION BY chained.key), depth, time, row
 """
+# An opt-out on any span holds for its trace's session, also if that trace made no call.
+_OPTED_OUT_SESSIONS = """
+SELECT 'id:' || session FROM opt_outs UNION SELECT 'id:' || traces.session FROM traces JOIN opt_outs ON id = trace
+"""
 
 
 class Joiner:
@@ -48,6 +55,9 @@ class Joiner:
         self._database.close()
 
     def add(self, item: Call | Trace | ToolStatus, where: str, name: str) -> None:
+        if not isinstance(item, ToolStatus) and is_true(item.fields.get(OPTED_OUT)):
+            trace = item.id if isinstance(item, Trace) else item.trace
+            self._database.execute("INSERT INTO opt_outs VALUES (?, ?)", (trace, item.session))
         if isinstance(item, Trace):
             self._database.execute("INSERT INTO traces VALUES (?, ?, ?)", (*item[:2], json.dumps(item.fields)))
         elif isinstance(item, ToolStatus):
@@ -61,13 +71,18 @@ class Joiner:
 
     def sessions(self) -> Iterator[tuple[str, Json]]:
         """Each session after the place of its first call."""
+        opted_out_keys = {key for (key,) in self._database.execute(_OPTED_OUT_SESSIONS)}
+        opted_out_traces = {trace for (trace,) in self._database.execute("SELECT trace FROM opt_outs") if trace}
         for key, rows in groupby(self._database.execute(_IN_ORDER), key=lambda row: row[0]):
             conversation = Conversation(key.removeprefix("id:") if key.startswith("id:") else None, self._counts)
             for _, row in rows:
-                where, name, call = self._database.execute(
+                where, name, pickled = self._database.execute(
                     "SELECT place, name, call FROM calls WHERE rowid = ?", [row]
                 ).fetchone()
-                conversation.add(self._with_its_trace(pickle.loads(call)), where, name)
+                call = self._with_its_trace(pickle.loads(pickled))
+                if key in opted_out_keys or call.trace in opted_out_traces:
+                    call.fields[OPTED_OUT] = True
+                conversation.add(call, where, name)
             yield from conversation.sessions()
 
     def _with_its_trace(self, call: Call) -> Call:

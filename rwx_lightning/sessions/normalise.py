@@ -1,13 +1,14 @@
 """One spelling for messages, calls and tools, whatever format they came from. Each function works in place."""
 
 import json
-import re
 from itertools import pairwise
 from typing import Any
 
 from pydantic_core import from_json
 
+from rwx_lightning.sessions import written
 from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.untrained import MASK_KEYS, is_cut_off, is_masked
 
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")} | {
     **dict.fromkeys(("gpt", "ai", "model", "agent"), "assistant"),
@@ -20,7 +21,8 @@ _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _THOUGHT_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
 _CALL_PARTS = ("tool_use", "tool_call", "tool-call")
 _RESULT_PARTS = ("tool_result", "tool_call_response", "tool-result")
-_WRITTEN_CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"\\]*)"\s*,\s*"(?:arguments|parameters)"\s*:\s*(.*)', re.DOTALL)
+_TEXT_KEYS = ("text", "thinking", "reasoning", "refusal", "content", "value")
+_NO_ARGUMENTS = ("", "null", "None", "undefined")
 
 
 class RecordError(ValueError):
@@ -54,11 +56,6 @@ def is_true(flag: Any) -> bool:
     return str(flag).strip().lower() in ("true", "1", "1.0", "yes", "y", "on", "t")
 
 
-def opts_out(fields: Json) -> bool:
-    places = fields, fields.get("metadata")
-    return any(is_true(place.get("opted_out")) for place in places if isinstance(place, dict))
-
-
 def take(fields: Json, *names: str) -> Any:
     """Remove and return the first of several spellings of a field."""
     return next((fields.pop(name) for name in names if fields.get(name) is not None), None)
@@ -68,19 +65,36 @@ def normal_tools(tools: Any) -> Any:
     """As OpenAI chat has them. A provider's built-in tool has no schema to move."""
     if not isinstance(tools := decoded(tools), list):
         return tools or None
-    for index, tool in enumerate(map(decoded, tools)):
-        if isinstance(tool, dict) and "function" not in tool and tool.get("type") in (None, "function", "custom"):
-            tool = {"parameters" if key in ("input_schema", "inputSchema") else key: tool[key] for key in tool}
-            tool = {"type": "function", "function": {key: value for key, value in tool.items() if key != "type"}}
-        tools[index] = tool
-    return tools
+    return [_normal_tool(one) for tool in map(decoded, tools) for one in _declarations(tool)]
+
+
+def _declarations(tool: Any) -> list[Any]:
+    """Gemini lists its functions inside one tool."""
+    listed = isinstance(tool, dict) and (tool.get("function_declarations") or tool.get("functionDeclarations"))
+    return listed if isinstance(listed, list) else [tool]
+
+
+def _normal_tool(tool: Any) -> Any:
+    if not (isinstance(tool, dict) and "function" not in tool and tool.get("type") in (None, "function", "custom")):
+        return tool
+    function = {"parameters" if key in ("input_schema", "inputSchema") else key: tool[key] for key in tool}
+    function.pop("type", None)
+    return {"type": "function", "function": function}
+
+
+def tools_on_messages(messages: list[Json]) -> list[Any]:
+    """Remove and return the schemas that some formats put on the system message."""
+    prompts = (message for message in messages if message["role"] in ("system", "developer"))
+    lists = (normal_tools(take(prompt, "tools", "functions")) for prompt in prompts)
+    tools = [tool for listed in lists if listed for tool in (listed if isinstance(listed, list) else [listed])]
+    return list({as_text(tool): tool for tool in tools}.values())
 
 
 def normal_messages(messages: Any) -> list[Json]:
     if not isinstance(messages := decoded(messages), list):
         raise RecordError("messages: not a list")
     normal: list[Json] = []
-    for index, message in enumerate(messages):
+    for index, message in enumerate(map(decoded, messages)):
         try:
             if not isinstance(message, dict):
                 raise RecordError("not an object")
@@ -88,7 +102,9 @@ def normal_messages(messages: Any) -> list[Json]:
             message["role"] = role = _ROLES.get(role) or _ROLES.get(role.strip().lower(), role)
             if "parts" in message and not message.get("content"):
                 message["content"] = message.pop("parts")
-            content = message.setdefault("content", None)
+            if "content" not in message:
+                message["content"] = take(message, "text", "value")
+            content = message["content"]
             results: list[Json] = []
             if content is not None and not isinstance(content, str):
                 results = _read_parts(message)
@@ -105,6 +121,9 @@ def normal_messages(messages: Any) -> list[Json]:
             normal += [message, *results] if role == "assistant" else [*results, message]
         except RecordError as error:
             raise RecordError(f"messages[{index}]: {error}") from None
+    for index, message in enumerate(normal):
+        if message["role"] == "assistant" and written.CALL_TAG in (message["content"] or ""):
+            _read_tagged_calls(message, normal[index + 1] if index + 1 < len(normal) else None)
     return normal
 
 
@@ -117,6 +136,7 @@ def _read_parts(message: Json) -> list[Json]:
     parts, results = message["content"], []
     texts: list[str] = []
     thoughts: list[str] = []
+    textless: list[Json] = []
     if not (isinstance(parts, list) and all(isinstance(part, str) or _is_part(part, message) for part in parts)):
         parts = [parts if _is_part(parts, message) else as_text(parts)]  # A tool's structured result, or a number.
     elif message["role"] == "tool" and all(isinstance(part, str) for part in parts):
@@ -125,17 +145,26 @@ def _read_parts(message: Json) -> list[Json]:
         kind = part.get("type", "text")
         rest = {key: value for key, value in part.items() if key != "type"}
         if kind in _CALL_PARTS and message["role"] == "assistant":
-            message["tool_calls"] = [*(message.get("tool_calls") or []), rest]
+            call = written.written_call(as_text(rest["value"])) if "value" in rest else None
+            message["tool_calls"] = [*(message.get("tool_calls") or []), call or rest]
         elif kind in _RESULT_PARTS:
             answered = take(rest, "tool_use_id", "toolCallId", "id")
-            content = take(rest, "content", "response", "result", "output")
+            content = take(rest, "content", "response", "result", "output", "value")
             results += normal_messages([rest | {"role": "tool", "tool_call_id": answered, "content": content}])
         elif kind in _TEXT_PARTS + _THOUGHT_PARTS:
-            text = as_text(take(rest, "text", "thinking", "reasoning", "refusal", "content") or "")
-            (texts if kind in _TEXT_PARTS else thoughts).append(text)
-            message.update({key: value for key, value in rest.items() if value and key not in message})
+            text = _take_text(rest)
+            if text is None and kind in _TEXT_PARTS:
+                textless.append(part)
+                continue
+            (texts if kind in _TEXT_PARTS else thoughts).append(text or "")
+            kept = {key: value for key, value in rest.items() if value or key in MASK_KEYS}
+            message.update({key: value for key, value in kept.items() if key not in message})
         else:
             message.setdefault("other_parts", []).append(part)
+    # Their text is under a key that we do not know, or was not logged. Either way the student would not see it.
+    says_nothing = not (any(texts) or results or message.get("tool_calls"))
+    if unread := [part for part in textless if says_nothing or any(part[key] for key in part.keys() - {"type"})]:
+        message.setdefault("other_parts", []).extend(unread)
     if message["role"] != "assistant":  # Its parts are one stream. Others' must not run together into one word.
         texts[1:] = [
             text if text[:1].isspace() or last[-1:].isspace() else f"\n{text}" for last, text in pairwise(texts)
@@ -146,6 +175,16 @@ def _read_parts(message: Json) -> list[Json]:
     return results
 
 
+def _take_text(part: Json) -> str | None:
+    given = [part.pop(key) for key in _TEXT_KEYS if part.get(key) is not None]
+    if not given:
+        return None
+    text = next(filter(None, given), "")
+    if isinstance(text, dict) and isinstance(text.get("value"), str):  # As OpenAI's Assistants API has it.
+        text = text["value"]
+    return as_text(text)
+
+
 def _is_part(part: Any, message: Json) -> bool:
     if not isinstance(part, dict):
         return False
@@ -154,7 +193,8 @@ def _is_part(part: Any, message: Json) -> bool:
     # A tool's own data may have a `type` too.
     kind = str(part.get("type"))
     is_media = kind.removeprefix("input_").removesuffix("_url") in ("image", "audio", "document", "blob", "uri")
-    return is_media or kind in _RESULT_PARTS or (kind in _TEXT_PARTS and ("text" in part or "content" in part))
+    is_text = kind in _TEXT_PARTS and ("text" in part or "content" in part or part.keys() == {"type", "value"})
+    return is_media or is_text or kind in _RESULT_PARTS
 
 
 def _read_fields(message: Json) -> None:
@@ -174,56 +214,51 @@ def _read_fields(message: Json) -> None:
         if "function_call" in message and not message.get("tool_calls"):
             message["tool_calls"] = [message.pop("function_call")]
         message["content"] = message["content"] or message.get("refusal") or message["content"]
+        if is_masked(message) or is_cut_off(message):
+            message["weight"] = 0
 
 
 def _read_turn(message: Json) -> None:
     content = message["content"]
     if isinstance(content, str) and "think>" in content:
-        thought, closed, rest = content.partition("</think>")
-        # Where the prompt opens the block, only its end is logged.
-        opened_by_prompt = closed and "reasoning_content" not in message and "<think>" not in thought
-        is_mentioned = thought[-1:] in (" ", "`", '"', "'") and not rest.startswith("\n")
-        if (opened_by_prompt and not is_mentioned) or thought.lstrip().startswith("<think>"):
-            content = message["content"] = rest.lstrip("\n")
-            if (thought := thought.lstrip().removeprefix("<think>").strip("\n")).strip():
-                message.setdefault("reasoning_content", thought)
+        length = written.thinking_length(content, may_be_open="reasoning_content" not in message)
+        if length:
+            message["content"] = content[length:].lstrip("\n")
+        if (thought := written.without_tags(content[:length])).strip():
+            message.setdefault("reasoning_content", thought)
     if calls := decoded(message.get("tool_calls")):
         message["tool_calls"] = [_normal_call(call) for call in (calls if isinstance(calls, list) else [calls])]
-        return
-    message.pop("tool_calls", None)
-    if isinstance(content, str) and "</tool_call>" in content[-20:]:
-        _read_tagged_calls(message)
+    else:
+        message.pop("tool_calls", None)
 
 
 def _normal_call(call: Any) -> Json:
-    if not isinstance(call, dict):
+    if not isinstance(call := decoded(call), dict):
         raise RecordError("tool_calls: a call is not an object")
     if not isinstance(function := call.get("function"), dict):
         source = call.pop("custom", call)
         name = take(source, "name", "function_name", "toolName")
         call["function"] = function = {"name": name, "arguments": take(source, "arguments", "input", "args")}
         call["id"], call["type"] = take(call, "call_id", "tool_call_id", "toolCallId", "id"), "function"
-    if not isinstance(arguments := function.get("arguments"), str):
-        function["arguments"] = as_text({} if arguments is None else arguments)
+    arguments = as_text(function.get("arguments"))
+    function["arguments"] = "{}" if arguments.strip() in _NO_ARGUMENTS else arguments
     call["type"] = call.get("type") or "function"
     return call
 
 
-def written_call(text: str) -> Json | None:
-    """A call written as `{"name": ..., "arguments": ...}`. Broken arguments are kept as they are."""
-    if isinstance(call := decoded(text), dict) and isinstance(call.get("name"), str):
-        return _normal_call(call | {"arguments": take(call, "arguments", "parameters")})
-    match = _WRITTEN_CALL.match(text)
-    return _normal_call({"name": match[1], "arguments": match[2].rstrip().removesuffix("}")}) if match else None
-
-
-def _read_tagged_calls(message: Json) -> None:
-    """A server that could not parse a call leaves it at the end of the content."""
-    text, *blocks = message["content"].split("<tool_call>")
-    closed = [block.rstrip().removesuffix("</tool_call>") for block in blocks]
-    calls = [written_call(block) for block in closed if "</tool_call>" not in block]
-    if calls and len(calls) == len(blocks) and all(calls):
-        message["content"], message["tool_calls"] = text.rstrip() or None, calls
+def _read_tagged_calls(turn: Json, following: Json | None) -> None:
+    """A server that could not parse a call leaves it in the content."""
+    if "tool_calls" in turn:
+        return
+    is_answered = following is not None and (
+        following["role"] == "tool" or (following["content"] or "").lstrip().startswith("<tool_response>")
+    )
+    if not (is_answered or written.is_meant_as_call(turn["content"], is_last=following is None)):
+        return
+    if found := written.tagged_calls(turn["content"]):
+        turn["content"], turn["tool_calls"] = found.words or None, list(map(_normal_call, found.calls))
+    elif is_answered:  # It was a call, and as text it would teach the model to spell the tag out.
+        turn["weight"] = 0
 
 
 def pair_results(messages: list[Json]) -> None:

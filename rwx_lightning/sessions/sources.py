@@ -8,6 +8,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -32,6 +33,7 @@ class Raw(NamedTuple):
     label: str  # Unique in the file, also when an array has one line.
     text: bytes
     array: int = 0  # The line of the array that it is an element of.
+    is_table_row: bool = False
 
     def parse(self) -> Any:
         try:
@@ -151,15 +153,28 @@ def _rows(path: Path) -> Iterator[Raw]:
     from pyarrow import parquet
 
     try:
-        batches = parquet.ParquetFile(path).iter_batches(64)
-        for number, row in enumerate((row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy")), 1):
-            yield Raw(number, f":{number}", json.dumps(_present(to_jsonable_python(row, bytes_mode="base64"))).encode())
+        table = parquet.ParquetFile(path)
+        row_type = pyarrow.struct(table.schema_arrow)
+        rows = (row for batch in table.iter_batches(64) for row in batch.to_pylist(maps_as_pydicts="lossy"))
+        for number, row in enumerate(rows, 1):
+            record = to_jsonable_python(_as_logged(row, row_type), bytes_mode="base64")
+            yield Raw(number, f":{number}", json.dumps(record).encode(), is_table_row=True)
     except pyarrow.ArrowException as error:
         raise OSError(first_line(error)) from None
 
 
-def _present(value: Any) -> Any:
-    """Parquet gives each struct the keys of all, and null for those that it did not have."""
+def _as_logged(value: Any, arrow_type: Any) -> Any:
+    """Parquet gives each struct the keys of all, as null. `datasets` stores objects whose keys vary as JSON text."""
     if isinstance(value, dict):
-        return {key: _present(item) for key, item in value.items() if item is not None}
-    return [_present(item) for item in value] if isinstance(value, list) else value
+        is_map = hasattr(arrow_type, "item_type")
+        return {
+            key: _as_logged(item, arrow_type.item_type if is_map else arrow_type.field(key).type)
+            for key, item in value.items()
+            if item is not None
+        }
+    if isinstance(value, list):
+        return [_as_logged(item, getattr(arrow_type, "value_type", None)) for item in value]
+    if isinstance(value, str) and getattr(arrow_type, "extension_name", None) == "arrow.json":
+        with suppress(ValueError):
+            return from_json(value)
+    return value

@@ -11,8 +11,12 @@ from typing import Any
 from pydantic_core import to_json
 
 from rwx_lightning.sessions.calls import JOINED, LATEST, Call
-from rwx_lightning.sessions.normalise import decoded, opts_out
+from rwx_lightning.sessions.consent import OPTED_OUT
+from rwx_lightning.sessions.normalise import decoded, is_true
 from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.untrained import MASK_KEYS, is_cut_off
+
+_OF_ONE_COPY = {"weight", *MASK_KEYS}  # A copy that is masked as history says nothing of the turn itself.
 
 
 @lru_cache(maxsize=4096)
@@ -35,7 +39,9 @@ def _extended(context: int, gist: int | None) -> int:
 def _fill(ours: Json, theirs: Json) -> None:
     """Add what another copy of a message knows: its reasoning, its status, or a flag."""
     if not theirs.keys() <= ours.keys():
-        ours |= {key: value for key, value in theirs.items() if key not in ours and key != "weight"}
+        ours |= {key: value for key, value in theirs.items() if key not in ours and key not in _OF_ONE_COPY}
+        if ours["role"] == "assistant" and is_cut_off(ours):
+            ours["weight"] = 0
 
 
 @dataclass(eq=False)
@@ -54,8 +60,11 @@ class _Thread:
         replaced = {key: self.fields[key] for key in given if self.fields.get(key, given[key]) != given[key]}
         if replaced and self.messages:
             self.messages[-1]["record"] = replaced | self.messages[-1].get("record", {})
-        self.fields |= given | ({"opted_out": True} if opts_out(self.fields) else {})
+        self.fields |= given | ({OPTED_OUT: True} if self.is_opted_out() else {})
         self.calls += 1
+
+    def is_opted_out(self) -> bool:
+        return is_true(self.fields.get(OPTED_OUT))
 
 
 class Conversation:
@@ -130,7 +139,7 @@ class Conversation:
         return history + messages, is_whole
 
     def _opted_out(self) -> set[_Thread]:
-        found = [thread for thread in self._threads if opts_out(thread.fields)]
+        found = [thread for thread in self._threads if thread.is_opted_out()]
         reached = set(self._threads if found and self._session else found)
         for thread in found:
             found += set(thread.related) - reached
@@ -150,7 +159,7 @@ class Conversation:
             self._counts["splits where the context changed"] += len(self._threads) - 1
         opted_out = self._opted_out()
         for thread in self._threads:
-            fields = shared | thread.fields | ({"opted_out": True} if thread in opted_out else {})
+            fields = shared | thread.fields | ({OPTED_OUT: True} if thread in opted_out else {})
             own_id = fields.get("id") if thread.calls == 1 or not self._session else None
             body = {"id": own_id or self._session or thread.name, "tools": thread.tools, "messages": thread.messages}
             yield thread.where, fields | body | {JOINED: thread.calls}

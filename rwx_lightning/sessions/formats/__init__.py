@@ -7,6 +7,7 @@ from typing import Any
 
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.sessions.calls import Item
+from rwx_lightning.sessions.consent import OPTED_OUT, mentions_opt_out, opts_out
 from rwx_lightning.sessions.formats import (
     api,
     atif,
@@ -19,12 +20,11 @@ from rwx_lightning.sessions.formats import (
     tau,
     tau2,
 )
-from rwx_lightning.sessions.formats.atif import IDS_RECUR
 from rwx_lightning.sessions.normalise import RecordError
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.sessions.sources import Raw
 
-__all__ = ["IDS_RECUR", "Read", "chosen", "gather_loose_messages"]
+__all__ = ["Read", "chosen", "gather_loose_messages", "is_built_in"]
 
 Read = Callable[[Json], Iterable[Item]]
 
@@ -51,14 +51,18 @@ def _detect(record: Json) -> Iterable[Item]:
     raise RecordError("the record has no `messages`, and is in no format that docs/logs.md lists")
 
 
+def is_built_in(name: str | Json) -> bool:
+    return isinstance(name, str) and "." not in name
+
+
 def chosen(name: str | Json) -> Read:
     """A format by its name, a user's function by its import path, or an object for Hydra to build."""
     if name == "detect":
         return _detect
-    if isinstance(name, str) and "." not in name:
+    if is_built_in(name):
         if name not in _FORMATS:
             raise InputError(f"format: {name!r} is none of detect, {', '.join(_FORMATS)}.")
-        read: Read = _FORMATS[name].read
+        read: Read = _FORMATS[str(name)].read
         return read
     from hydra.utils import get_object, instantiate
 
@@ -88,8 +92,10 @@ def gather_loose_messages(records: Iterator[Raw]) -> Iterator[Raw]:
             yield from group
             continue
         raws = list(group)
-        opening = (
-            {"conversation": conversation[1], "timestamp": api.time_of(raws[0].parse())} if conversation[1] else {}
-        )
+        rows = [raw.parse() for raw in raws]
+        opening = {"conversation": conversation[1], "timestamp": api.time_of(rows[0])} if conversation[1] else {}
+        opening |= next(({"user_id": user} for user in map(api.user_of, rows) if user is not None), {})
+        if any(mentions_opt_out(raw.text) for raw in raws) and opts_out(rows):
+            opening[OPTED_OUT] = True
         items = b",".join(raw.text for raw in raws)
         yield raws[0]._replace(text=json.dumps(opening | {"input": []}).encode()[:-2] + items + b"]}")

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from rwx_lightning.sessions.calls import JOINED, LATEST, Call, Item
+from rwx_lightning.sessions.consent import OPTED_OUT, opts_out
 from rwx_lightning.sessions.formats import responses
 from rwx_lightning.sessions.normalise import RecordError, decoded, take
 from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.untrained import ending_of, has_unfinished_status, note_ending
 
 _SESSION_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", "thread_id", "chat_id", "conversation")
-_USER_KEYS = ("user_id", "userId", "user", "safety_identifier")
+_USER_KEYS = ("user_id", "userId", "user", "safety_identifier", "end_user", "user_api_key_end_user_id")
 _TIME_KEYS = ("timestamp", "start_time", "startTime", "created_at", "createdAt", "created", "time", "ts")
 _REQUEST_KEYS = ("request", "request_body", "body")
-_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "content_filter")
+_RESPONSE_KEYS = ("choices", "output", "usage", "id", "incomplete_details")
+_PARAMETER_KEYS = ("model_parameters", "modelParameters", "optional_params", "invocation_params")
 
 
 def matches(record: Json) -> bool:
@@ -22,12 +25,22 @@ def matches(record: Json) -> bool:
 def _find(record: Json, keys: tuple[str, ...]) -> Any:
     metadata = record.get("metadata")
     places = (record, metadata) if isinstance(metadata, dict) else (record,)
-    values = [place[key] for place in places for key in keys if key in place]
+    values = [place[key] for place in places for key in keys if place.get(key, "") != ""]
     return next((value for value in values if type(value) in (str, int, float)), None)
 
 
 def time_of(record: Json) -> Any:
     return _find(record, _TIME_KEYS)
+
+
+def user_of(record: Json) -> Any:
+    return _find(record, _USER_KEYS)
+
+
+def tools_in_parameters(record: Json) -> Any:
+    """Gateways such as LiteLLM log the schemas among the request's other parameters."""
+    places = (decoded(record.get(key)) for key in _PARAMETER_KEYS)
+    return next(filter(None, (take(place, "tools", "functions") for place in places if isinstance(place, dict))), None)
 
 
 def session_id(record: Json) -> str | None:
@@ -46,7 +59,7 @@ def read(record: Json) -> Iterator[Item]:
     is_request = body is not None or ("model" in record and "id" not in record and time_of(record))
     response = _take_response(record, bool(is_request or session_id(record)))
     if response is None and ("choices" in record or ("output" in record and "messages" not in record)):
-        response = {key: record.pop(key) for key in ("choices", "output", "usage", "id") if key in record}
+        response = {key: record.pop(key) for key in _RESPONSE_KEYS if key in record}
     call = call_of(record, response)
     is_labelled_session = "id" in call.fields and "outcome" in call.fields
     if response is not None or call.previous or ((call.session or is_request) and not is_labelled_session):
@@ -87,9 +100,12 @@ def call_of(request: Json, response: Any) -> Call:
         messages.insert(0, {"role": "system", "content": system})
     if variables := take(request, "chat_template_kwargs"):
         request.setdefault("template_kwargs", variables)
-    if (user := _find(request, _USER_KEYS)) is not None:
+    if (user := user_of(request)) is not None:
         request["user_id"] = user
-    call = Call(messages, tools=take(request, "tools", "functions") or echoed.get("tools"), fields=request)
+    tools = take(request, "tools", "functions") or echoed.get("tools") or tools_in_parameters(request)
+    if opts_out(echoed.get("metadata")):
+        request[OPTED_OUT] = True
+    call = Call(messages, tools=tools, fields=request)
     call.session = session_id(request) or session_id(echoed)
     call.previous = take(request, "previous_response_id") or echoed.get("previous_response_id")
     if not is_chat and (request.get("conversation") or echoed.get("conversation")):  # The server keeps its items.
@@ -97,6 +113,8 @@ def call_of(request: Json, response: Any) -> Call:
     call.time = time_of(request)
     if response is not None:
         call.reply = _reply(response)
+    for turn in call.reply[-1:]:  # A gateway logs how the call ended beside the bodies.
+        note_ending(turn, ending_of(request), has_unfinished_status(request) and request["status"])
     if isinstance(response, dict):
         call.id, call.time = str(response.get("id") or "") or None, call.time or time_of(response)
     last = messages[-1] if isinstance(messages, list) and messages else {}
@@ -118,7 +136,7 @@ def _reply(response: Any) -> list[Json]:
     if "choices" in response:
         choices = response["choices"] or [{}]
         reply = [
-            {"role": "assistant"} | choice["message"] | {"finish_reason": choice.get("finish_reason")}
+            {"role": "assistant"} | choice["message"] | {"finish_reason": _ending_of_choice(choice)}
             for choice in choices[:1]
             if choice.get("message")
         ]
@@ -132,11 +150,20 @@ def _reply(response: Any) -> list[Json]:
         reply = [] if "error" in response else [{"role": "assistant", "content": response}]
     for message in reply[-1:]:
         message.update({key: response[key] for key in ("usage", "model") if response.get(key)})
-        mark_if_cut_off(message, (response.get("incomplete_details") or {}).get("reason"))
+        note_ending(message, *_endings(response))
     return reply
 
 
-def mark_if_cut_off(message: Json, reason: str | None = None) -> None:
-    """The model did not choose to stop there, so the turn is context."""
-    if (reason or message.get("finish_reason") or message.get("stop_reason")) in _CUT_OFF:
-        message["weight"] = 0
+def _ending_of_choice(choice: Json) -> Any:
+    """Not its `stop_reason`, which in vLLM is the token or the string that ended it."""
+    return choice.get("finish_reason") or choice.get("finishReason") or ending_of(choice["message"])
+
+
+def _endings(response: Json) -> list[Any]:
+    """All that a response says of how it ended, beyond its message."""
+    endings = [(response.get("incomplete_details") or {}).get("reason"), ending_of(response)]
+    if "output" in response:
+        endings.append(response.get("status"))
+    if response.get("error") or any(choice.get("error") for choice in (response.get("choices") or [])[:1]):
+        endings.append("error")
+    return endings

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
-from rwx_lightning.sessions.calls import Item
+from rwx_lightning.sessions.calls import IDS_RECUR, Item
 from rwx_lightning.sessions.normalise import take
 from rwx_lightning.sessions.schema import Json
-
-IDS_RECUR = "ids recur"  # A key for the reader: number the sessions that share this id, instead of refusing them.
 
 
 def matches(record: Json) -> bool:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from rwx_lightning.sessions.calls import Call, Item, Trace
-from rwx_lightning.sessions.formats.api import call_of
+from rwx_lightning.sessions.consent import OPTED_OUT, opts_out
+from rwx_lightning.sessions.formats.api import call_of, tools_in_parameters
 from rwx_lightning.sessions.formats.responses import ITEM_TYPES
 from rwx_lightning.sessions.normalise import as_text, decoded, take
 from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.untrained import ending_of, note_ending
 
 _BLOCKS = ("text", "thinking", "tool_use")  # Anthropic's.
 
@@ -40,6 +42,8 @@ def read(record: Json) -> Iterator[Item]:
             call.trace, call.time, call.is_summary = trace["id"], trace.get("timestamp"), True
             yield call
         kept = {key: decoded(trace[key]) for key in ("name", "tags", "metadata", "scores") if trace.get(key)}
+        if opts_out(record):
+            kept[OPTED_OUT] = True
         yield Trace(trace["id"], take(trace, "sessionId", "session_id"), kept | _user(trace))
 
 
@@ -53,12 +57,18 @@ def _holds_messages(request: Any) -> bool:
 
 
 def _observation(observation: Json, trace: str) -> Iterator[Item]:
+    session = take(observation, "sessionId", "session_id")
+    if opts_out(observation):
+        yield Trace(trace, session, {OPTED_OUT: True})
     if observation.get("type") != "GENERATION" or not (request := decoded(observation.get("input"))):
         return
     failed = observation.get("level") == "ERROR"  # Its output is then the error's text.
     call = _call(request, None if failed else observation.get("output"))
     call.trace, call.time = trace, take(observation, "startTime", "start_time")
-    call.session = take(observation, "sessionId", "session_id") or call.session
+    call.session = session or call.session
+    call.tools = call.tools or tools_in_parameters(observation)
+    for turn in call.reply[-1:]:
+        note_ending(turn, ending_of({"metadata": decoded(observation.get("metadata"))}))
     call.fields |= {"model": observation.get("model")} | _user(observation)
     if call.reply and (usage := decoded(take(observation, "usageDetails", "usage_details", "usage"))):
         call.reply[-1].setdefault("usage", usage)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from rwx_lightning.sessions.calls import Call, Item, ToolStatus, Trace
-from rwx_lightning.sessions.formats.api import mark_if_cut_off
+from rwx_lightning.sessions.consent import OPTED_OUT, opts_out
 from rwx_lightning.sessions.normalise import RecordError, decoded, take
 from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.untrained import note_ending
 
 _SESSION_KEYS = ("gen_ai.conversation.id", "session.id", "traceloop.association.properties.session_id")
 _USER_KEY = re.compile(r"(end)?user\.id|.*\.user[_.]id")
@@ -25,7 +26,7 @@ def matches(record: Json) -> bool:
 def read(record: Json) -> Iterator[Item]:
     traces = set()
     for span, inherited in _spans(record, {}):
-        attributes = inherited | _attributes(span.get("attributes") or span.get("tags"))
+        attributes = inherited | _attributes(take(span, "attributes", "tags"))
         trace = take(span, "traceId", "traceID", "trace_id") or span["context"]["trace_id"]
         session = next((str(attributes[key]) for key in _SESSION_KEYS if attributes.get(key)), None)
         user = next((str(value) for key, value in attributes.items() if value and _USER_KEY.fullmatch(key)), None)
@@ -33,11 +34,14 @@ def read(record: Json) -> Iterator[Item]:
             traces.add((trace, session, user))
             yield Trace(trace, session, {"user_id": user} if user else {})
         time = take(span, "startTimeUnixNano", "start_time_unix_nano", "startTime", "start_time")
-        if "gen_ai.tool.call.id" in attributes and (failed := _failed(span, attributes)) is not None:
+        failed = _failed(span, attributes)
+        if "gen_ai.tool.call.id" in attributes and failed is not None:
             yield ToolStatus(trace, attributes["gen_ai.tool.call.id"], failed, time)
         for event in span.get("events") or []:
             attributes |= _attributes(event.get("attributes"))
-        if call := _call(attributes):
+        if opts_out([span, attributes]):
+            yield Trace(trace, session, {OPTED_OUT: True})
+        if call := _call(attributes, bool(failed)):
             call.session, call.trace, call.time = session, trace, time
             call.is_summary = attributes.get("gen_ai.operation.name") in _NOT_THE_MODEL
             yield call
@@ -80,7 +84,7 @@ def _failed(span: Json, attributes: Json) -> bool | None:
     return False if code == "1" or code.endswith("OK") else None
 
 
-def _call(attributes: Json) -> Call | None:
+def _call(attributes: Json, has_failed: bool) -> Call | None:
     messages, reply = (
         _structured(attributes, f"gen_ai.{new}.messages")
         or _flat(attributes, f"gen_ai.{old}")
@@ -102,8 +106,14 @@ def _call(attributes: Json) -> Call | None:
     reply = [message | (thoughts[0] if thoughts else {}) for message in reply if message["role"] != "thinking"][:1]
     for message in reply:
         message.update({"usage": usage} if usage else {})
-        mark_if_cut_off(message, *(decoded(attributes.get("gen_ai.response.finish_reasons")) or [None])[:1])
+        note_ending(message, _first_ending(attributes), has_failed and "error")
     return Call(messages, reply, tools, {"model": attributes.get("gen_ai.request.model")})
+
+
+def _first_ending(attributes: Json) -> Any:
+    key = "gen_ai.response.finish_reason"
+    endings = decoded(attributes.get(f"{key}s") or attributes.get(key))
+    return next(iter(endings), None) if isinstance(endings, list) else endings
 
 
 def _structured(attributes: Json, key: str) -> list[Json]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from rwx_lightning.sessions.normalise import RecordError, decoded, take
 from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.untrained import has_unfinished_status, is_masked, note_ending
 
 ITEM_TYPES = ("message", "reasoning", "function_call", "function_call_output")
 
@@ -44,8 +45,12 @@ def _is_text_item(item: Json) -> bool:
 
 def _add(turn: Json, kind: str, item: Json) -> None:
     parts = turn["content"]
+    if has_unfinished_status(item):
+        note_ending(turn, item["status"])
+    if is_masked(item):
+        turn["weight"] = 0
     if kind == "message":
-        content = take(item, "content", "parts") or []
+        content = take(item, "content", "parts", "text", "value") or []
         parts += content if isinstance(content, list) else [content]
     elif kind in ("function_call", "custom_tool_call"):
         own_id = {"item_id": item.pop("id")} if "id" in item and "call_id" in item else {}

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from rwx_lightning.sessions import written
 from rwx_lightning.sessions.calls import Item
 from rwx_lightning.sessions.formats import api
-from rwx_lightning.sessions.normalise import as_text, decoded, normal_messages, take, written_call
+from rwx_lightning.sessions.normalise import as_text, decoded, normal_messages, take
 from rwx_lightning.sessions.schema import Json
 
 _MEDIA = {"images": "image", "videos": "video", "audios": "audio"}
@@ -21,12 +22,13 @@ def matches(record: Json) -> bool:
 
 def read(record: Json) -> Iterator[Item]:
     messages: list[Json] = [{"role": "system", "content": system}] if (system := take(record, "system")) else []
-    for turn in decoded(take(record, "messages", "conversations")):
-        role, value = str(take(turn, "from", "role")).strip().lower(), take(turn, "value", "content")
+    for turn in map(decoded, decoded(take(record, "messages", "conversations"))):
+        role, value = str(take(turn, "from", "role")).strip().lower(), take(turn, "value", "content", "text")
         if role == "function_call":
-            messages.append(turn | _calls(as_text(value)))
+            messages.append(turn | _calls(value))
         elif role in ("observation", "tool") and "tool_call_id" not in turn:
-            calls = sum(len(message.get("tool_calls", [])) for message in normal_messages(messages[-1:]))
+            answered = normal_messages([*messages[-1:], {"role": "tool"}])
+            calls = sum(len(message.get("tool_calls", [])) for message in answered)
             messages += [turn | {"role": "tool", "content": result} for result in _results(value, calls)]
         else:
             messages.append(turn | {"role": role, "content": value})
@@ -40,14 +42,20 @@ def read(record: Json) -> Iterator[Item]:
     yield from api.read(record | {"messages": messages})
 
 
-def _calls(text: str) -> Json:
-    thought, closing, text = text.rpartition("</think>")
-    turn = {"role": "assistant", "content": thought + closing or None}
-    if "<tool_call>" in text:
-        return turn | {"content": thought + closing + text}
-    listed = decoded(text)
-    written = list(map(as_text, listed)) if isinstance(listed, list) else [text.strip()]
-    return turn | {"tool_calls": [written_call(call) or {"name": "", "arguments": call} for call in written]}
+def _calls(value: Any) -> Json:
+    """A turn of calls, perhaps with thinking and words. One whose calls cannot be made out is context."""
+    turn = {"role": "assistant", "content": as_text(value)}
+    if isinstance(parsed := decoded(value), dict | list):
+        thinking, text = "", as_text([decoded(call) for call in parsed] if isinstance(parsed, list) else parsed)
+    else:
+        length = written.thinking_length(text := as_text(parsed))
+        thinking, text = text[:length], text[length:]
+        if written.CALL_TAG in text:
+            return turn
+    words, calls = written.bare_calls(text)
+    if not calls:
+        return turn | {"weight": 0}
+    return turn | {"content": thinking + words.lstrip() or None, "tool_calls": calls}
 
 
 def _results(value: Any, calls: int) -> list[Any]:
