@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 from rwx_lightning import convert as command
 from rwx_lightning.sessions import sources
+from rwx_lightning.sessions.reader import Reader
 from tests import logs
 from tests.commands import in_process, program, refusal, rows
 from tests.logs import ANSWER, FORMATS, REQUEST, SYSTEM, exchange
@@ -30,6 +31,11 @@ def convert(tmp_path, monkeypatch):
         return [json.loads(line) for line in (tmp_path / "out.jsonl").read_bytes().splitlines()]
 
     return run
+
+
+def read(folder, records):
+    """As `convert` gives them, but with those that opted out."""
+    return [json.loads(line) for _, line in Reader(write(folder, records)).lines()]
 
 
 def essence(messages):
@@ -55,7 +61,10 @@ def test_every_format_gives_the_same_conversation(convert, name):
     (found,) = convert(FORMATS[name]())
     assert essence(found["messages"]) == essence(logs.MESSAGES)
     assert found["tools"] == [SEARCH]
-    assert found["messages"][4].get("is_error") == (name in ("anthropic", "tau_bench", "tau2_bench", "otel") or None)
+    assert found["messages"][4]["is_error"]
+    (unrecognised,) = convert(FORMATS[name](), "+error_pattern.default=null")
+    is_recorded = name in ("anthropic", "tau_bench", "tau2_bench", "otel")
+    assert unrecognised["messages"][4].get("is_error") == (is_recorded or None)
     assert found.get("outcome") == {"tau_bench": "success", "tau2_bench": "failure"}.get(name)
     assert found.get("group") == {"tau_bench": "3", "tau2_bench": "sea/3", "atif": "s"}.get(name)
     assert found.get("user_id") == ("u1" if name in ("otel", "langfuse") else None)
@@ -85,7 +94,8 @@ def test_shuffled_requests_in_many_files_give_back_their_sessions(convert, tmp_p
     draw, records, expected = random.Random(seed), [], {}
     for found in random_sessions(seed):
         messages = [
-            {k: v for k, v in m.items() if k not in ("weight", "hint", "is_bad_turn")} for m in found["messages"]
+            {k: v for k, v in m.items() if k not in ("weight", "hint", "is_bad_turn", "faulty_span")}
+            for m in found["messages"]
         ]
         expected[found["id"]] = essence(messages)
         for index in (index for index, message in enumerate(messages) if message["role"] == "assistant"):
@@ -101,7 +111,7 @@ def test_shuffled_requests_in_many_files_give_back_their_sessions(convert, tmp_p
     assert {found["id"]: essence(found["messages"]) for found in convert(source)} == expected
 
 
-def test_a_changed_context_splits_and_no_turn_is_trained_twice(convert):
+def test_a_changed_context_splits_and_no_turn_is_trained_twice(tmp_path):
     one, two, prompt = answer("One."), answer("Two."), {"role": "system", "content": "You are a helper."}
     calls = [
         ([SYSTEM, REQUEST], one),
@@ -112,7 +122,7 @@ def test_a_changed_context_splits_and_no_turn_is_trained_twice(convert):
     ]
     records = [exchange(*call, session_id="s", user="u1") for call in calls]
     records[1]["opted_out"], records[-1]["outcome"] = True, "Success"
-    found = convert(records)
+    found = read(tmp_path, records)
     assert [(part["id"], len(part["messages"])) for part in found] == [("s", 5), ("s#2", 3), ("s#3", 5), ("s#4", 5)]
     assert trained(found) == ["One.", "Regenerated.", "Sub.", "Three.", "Two."]
     assert {(p["group"], p["user_id"], p["outcome"], p["opted_out"]) for p in found} == {("s", "u1", "success", True)}
@@ -131,13 +141,13 @@ def test_a_handoff_and_back_trains_each_turn_once_with_its_flag(convert):
     assert (first["messages"][2]["record"], first["stars"]) == ({"stars": 1}, 5)
 
 
-def test_rollouts_that_open_alike_stay_apart(convert):
+def test_rollouts_that_open_alike_stay_apart(tmp_path):
     records = []
     for outcome, text in (("failure", "Wrong."), ("success", "Right.")):
         calls = ([REQUEST], answer("Well.")), ([REQUEST, answer("Well."), user("Go")], answer(text))
         records += [exchange(*call, outcome=outcome) for call in calls]
     records.append(exchange([REQUEST], answer("Mine."), opted_out=True))
-    assert [(found.get("outcome"), trained([found]), "opted_out" in found) for found in convert(records)] == [
+    assert [(found.get("outcome"), trained([found]), "opted_out" in found) for found in read(tmp_path, records)] == [
         ("failure", ["Well.", "Wrong."], False),
         ("success", ["Right.", "Well."], False),
         (None, ["Mine."], True),
@@ -221,10 +231,10 @@ def test_tools_and_error_patterns(convert, tmp_path):
     (tmp_path / "tools.json").write_text(json.dumps([SEARCH["function"]]))
     (tmp_path / "errors.yaml").write_text("default: High\nsearch: down$")
     for setting, statuses in [
-        ("error_pattern='^Error'", [False, True]),
-        ("+error_pattern.search=High", [True, False]),
+        ("error_pattern='^Error'", [None, True]),
+        ("+error_pattern.search=High", [True, None]),
         ("+error_pattern.other=High", [None, None]),
-        ("error_pattern=errors.yaml", [False, True]),
+        ("error_pattern=errors.yaml", [None, True]),
     ]:
         (found,) = convert([{"messages": logs.MESSAGES}], setting, "tools=tools.json")
         assert [message.get("is_error") for message in found["messages"][3:5]] == statuses
@@ -282,12 +292,13 @@ def test_bad_records_are_set_aside_on_request(convert, train, tmp_path):
 
 def test_the_input_is_never_overwritten(convert, tmp_path, capsys):
     write(tmp_path, fixed_sessions(), "out.jsonl")
-    assert "also named as an output" in refusal(partial(convert, "out.jsonl"), capsys)
+    assert "out.jsonl is an input too" in refusal(partial(convert, "out.jsonl"), capsys)
 
 
 def test_train_reads_other_formats(train, tmp_path):
     path = write(tmp_path, logs.langfuse())
-    assert rows(train(f"data.path={path}", "data.default_outcome=success"))[0]["train/ce_tokens"] > 20
+    options = f"data.path={path}", "data.default_outcome=success", "+error_pattern.default=null"
+    assert rows(train(*options))[0]["train/ce_tokens"] > 20
 
 
 def test_convert_loads_no_torch(tmp_path):
@@ -302,7 +313,7 @@ def test_convert_loads_no_torch(tmp_path):
     [
         ("api_exchanges", 3, 7, 0),
         ("harbor_atif", 2, 1, 0),
-        ("langfuse", 2, 2, 0),
+        ("langfuse", 9, 6, 0),
         ("openai_finetune*/*.jsonl", 96, 0, 0),
         ("otel_spans", 2, 1, 0),
         ("sharegpt_llamafactory", 300, 211, 0),

@@ -1,6 +1,8 @@
 """Contexts, targets and hints under real chat templates."""
 
 import datetime
+import json
+import re
 
 import pytest
 from transformers import AutoTokenizer
@@ -181,6 +183,93 @@ def test_renderings_do_not_grow_with_turns_if_history_is_kept(tmp_path, monkeypa
     counts = []
     for repeats in (2, 20):
         calls.clear()
-        texts(tmp_path, [*EXCHANGE, user("More"), answer("No.", **hinted())] * repeats, tiny_tokenizer())
+        messages = [*EXCHANGE, user("More"), answer("No.", **hinted())] * repeats
+        texts(tmp_path, messages, tiny_tokenizer(), earlier_hints=True)  # Else each hint has a history of its own.
         counts.append(len(calls))
     assert counts[0] == counts[1]
+
+
+def two_calls(second_tool="search"):
+    turn = call('{"query": "north"}', '{"query": "south"}')
+    turn["tool_calls"][1]["function"]["name"] = second_tool
+    return turn
+
+
+@pytest.mark.parametrize(
+    ("name", "second_tool", "is_reordered"),
+    [
+        ("qwen2_5", "search", True),
+        ("qwen2_5", "fetch", True),
+        ("gemma4", "search", True),
+        ("gemma4", "fetch", False),  # It names each result's tool.
+        ("mistral_nemo", "search", False),  # It shows the ids.
+    ],
+)
+def test_results_follow_their_calls_unless_the_template_pairs_them(tmp_path, name, second_tool, is_reordered):
+    results = [result("Zsouth", 1) | {"name": second_tool}, result("Znorth")]
+    context = texts(tmp_path, [user("Go"), two_calls(second_tool), *results, answer("So.")], tokenizer_for(name))[1][0]
+    assert (context.index("Znorth") < context.index("Zsouth")) == is_reordered
+
+
+LATE = [call("{}"), user("Hurry."), result("Zlate")]
+REMINDED = [answer("One."), {"role": "system", "content": "Zlate"}, user("Next")]
+
+
+@pytest.mark.parametrize(
+    ("name", "history", "is_shown"),
+    [
+        ("gemma4", LATE, False),
+        ("qwen2_5", LATE, True),
+        ("gemma4", [answer("Running it."), result("Zlate")], False),
+        ("qwen2_5", [two_calls(), result("Zlate", 1)], False),  # It would pass for the first call's.
+        ("mistral_nemo", [two_calls(), result("Zlate", 1)], True),
+        ("qwen3_5_think", REMINDED, False),
+        ("qwen2_5", REMINDED, True),
+    ],
+)
+def test_no_turn_is_trained_after_a_message_that_the_template_cannot_place(tmp_path, name, history, is_shown):
+    tokenizer = tokenizer_for(name)
+    data = prepared(tmp_path, [session("s", user("Go"), *history, answer("So."))], tokenizer)
+    contexts = [tokenizer.decode(turn.context) for turn in turns_of(data)]
+    assert ["Zlate" in context for context in contexts] == [False, True][: 1 + is_shown]
+    assert data.report.turn_notes.get("history not shown", 0) == (not is_shown)
+    assert data.report.stand_in_reason is None
+
+
+@pytest.mark.parametrize(("name", "prompts"), [("qwen3_5_think", 1), ("qwen2_5", 2)])
+def test_opening_system_messages_are_merged_only_for_a_template_that_takes_one(tmp_path, name, prompts):
+    opening = [{"role": "system", "content": "Be brief."}, {"role": "developer", "content": "Use knots."}]
+    tokenizer = tokenizer_for(name)
+    data = prepared(tmp_path, [session("s", *opening, user("Wind?"), answer("Nine.", **hinted()))], tokenizer)
+    (turn,) = turns_of(data)
+    context = tokenizer.decode(turn.context)
+    assert (context.count("<|im_start|>system"), data.report.stand_in_reason, turn.index) == (prompts, None, 3)
+    assert context.index("Be brief.") < context.index("Use knots.")
+    assert "Wind?\n\n<hint>" in tokenizer.decode(turn.hinted_context)
+
+
+def test_ids_take_the_form_that_the_template_wants(tmp_path):
+    turn = two_calls()
+    for made, long_id in zip(turn["tool_calls"], ("toolu_01Abcdefgh", "toolu_01Abcdefgi"), strict=True):
+        made["id"] = long_id
+    results = [result("found") | {"tool_call_id": made["id"]} for made in turn["tool_calls"]]
+    context = texts(tmp_path, [user("Go"), turn, *results, answer("So.")], tokenizer_for("mistral_nemo"))[1][0]
+    first, second, *answered = re.findall(r'id": "([a-z0-9]{9})"', context)
+    assert first != second
+    assert answered == [first, second]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "fields", "count"),
+    [
+        (f"<tools>{json.dumps([SEARCH])}</tools>", {}, 1),
+        (f"You have {SEARCH['function']}", {}, 1),
+        ('Call it so: {"name": "search", "arguments": {"query": "x"}}', {}, 1),
+        (json.dumps(SEARCH), {"session_id": "a request", "id": None, "outcome": None}, 2),
+    ],
+)
+def test_a_schema_is_shown_as_often_as_it_was_served(tmp_path, prompt, fields, count):
+    record = session("s", {"role": "system", "content": prompt}, *EXCHANGE, tools=[SEARCH]) | fields
+    record = {key: value for key, value in record.items() if value}
+    data = prepared(tmp_path, [record], tokenizer := tiny_tokenizer(), default_outcome="success")
+    assert tokenizer.decode(turns_of(data)[0].context).count("Words.") == count

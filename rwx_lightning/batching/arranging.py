@@ -71,8 +71,11 @@ class Arranger:
     def _with_results_in_order(self, messages: list[ChatMessage]) -> list[ChatMessage]:
         ordered: list[ChatMessage] = []
         for are_results, run in groupby(messages, lambda message: message["role"] == "tool"):
+            messages_of_run = list(run)
             calls = ordered[-1].get("tool_calls", []) if ordered else []
-            ordered += self._in_call_order(list(run), calls) if are_results and len(calls) > 1 else run
+            if are_results and len(calls) > 1:
+                messages_of_run = self._in_call_order(messages_of_run, calls)
+            ordered += messages_of_run
         return ordered
 
     def _in_call_order(self, results: list[ChatMessage], calls: list[ChatMessage]) -> list[ChatMessage]:

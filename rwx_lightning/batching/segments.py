@@ -19,8 +19,8 @@ from rwx_lightning.sessions.hinting import append_hint
 from rwx_lightning.sessions.pairs import sides
 from rwx_lightning.sessions.routing import Treatment, trained_turns
 from rwx_lightning.sessions.schema import Session
-from rwx_lightning.sessions.served_tools import tools_to_show
 from rwx_lightning.sessions.spans import decision, last_quoted
+from rwx_lightning.sessions.tool_schemas import tools_to_show
 from rwx_lightning.settings.training import Focus
 
 HISTORY_NOT_SHOWN = "history not shown"

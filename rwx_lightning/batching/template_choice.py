@@ -18,7 +18,7 @@ from rwx_lightning.batching.template import (
 )
 from rwx_lightning.errors import InputError
 from rwx_lightning.sessions.schema import Session
-from rwx_lightning.sessions.served_tools import tools_to_show
+from rwx_lightning.sessions.tool_schemas import tools_to_show
 
 PACKAGED = Path(__file__).with_name("chatml.jinja")
 

@@ -15,10 +15,11 @@ NO_FAILURE_SEEN = "error_pattern: no tool result has a status or looks like an e
 
 _LEADING_ERROR = re.compile(
     r"""
+    (?! (?i: \s*error: [ ]*(?:none|null|false|0)\s*$ ) )
     [\s\[<(*#"'❌]{0,20}
     (?: (?i: (?:(?:tool|mcp|http|api|fatal|internal|unexpected|validation)[ _](?:use_|call[ _]|execution[ _])?)?error )
         (?! [\w/=-] | [.,]\w )  # Not `error.log`, `errors` or `error-free`.
-        (?! (?i: [ ](?:rate|count|budget|bar|margin|log|handling|report|summary)s?\b | :[ ]*(?:none|null|false|0)\s*$ ))
+        (?! (?i: [ ](?:rate|count|budget|bar|margin|log|handling|report|summary)s?\b ) )
       | (?:\w+\.){0,8} (?:[A-Z]\w{0,80})? (?:Error|Exception) (?: :\s | \( | \s*$ )  # `KeyError: 'id'`
       | Exception[ ]in[ ]thread
       | (?i: an[ ](?:unexpected[ ])?error[ ](?:has[ ])?occurred )

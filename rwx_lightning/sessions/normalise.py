@@ -1,4 +1,4 @@
-"""One spelling for messages, calls and tools, whatever format they came from. Each function works in place."""
+"""One spelling for messages and calls, whatever format they came from. Each function works in place."""
 
 import json
 from itertools import pairwise
@@ -61,42 +61,13 @@ def take(fields: Json, *names: str) -> Any:
     return next((fields.pop(name) for name in names if fields.get(name) is not None), None)
 
 
-def normal_tools(tools: Any) -> Any:
-    """As OpenAI chat has them. A provider's built-in tool has no schema to move."""
-    if not isinstance(tools := decoded(tools), list):
-        return tools or None
-    return [_normal_tool(one) for tool in map(decoded, tools) for one in _declarations(tool)]
-
-
-def _declarations(tool: Any) -> list[Any]:
-    """Gemini lists its functions inside one tool."""
-    listed = isinstance(tool, dict) and (tool.get("function_declarations") or tool.get("functionDeclarations"))
-    return listed if isinstance(listed, list) else [tool]
-
-
-def _normal_tool(tool: Any) -> Any:
-    if not (isinstance(tool, dict) and "function" not in tool and tool.get("type") in (None, "function", "custom")):
-        return tool
-    function = {"parameters" if key in ("input_schema", "inputSchema") else key: tool[key] for key in tool}
-    function.pop("type", None)
-    return {"type": "function", "function": function}
-
-
-def tools_on_messages(messages: list[Json]) -> list[Any]:
-    """Remove and return the schemas that some formats put on the system message."""
-    prompts = (message for message in messages if message["role"] in ("system", "developer"))
-    lists = (normal_tools(take(prompt, "tools", "functions")) for prompt in prompts)
-    tools = [tool for listed in lists if listed for tool in (listed if isinstance(listed, list) else [listed])]
-    return list({as_text(tool): tool for tool in tools}.values())
-
-
 def normal_messages(messages: Any) -> list[Json]:
     if not isinstance(messages := decoded(messages), list):
         raise RecordError("messages: not a list")
     normal: list[Json] = []
-    for index, message in enumerate(map(decoded, messages)):
+    for index, message in enumerate(messages):
         try:
-            if not isinstance(message, dict):
+            if not (isinstance(message, dict) or isinstance(message := decoded(message), dict)):
                 raise RecordError("not an object")
             role = str(message.get("role"))
             message["role"] = role = _ROLES.get(role) or _ROLES.get(role.strip().lower(), role)
@@ -226,14 +197,16 @@ def _read_turn(message: Json) -> None:
             message["content"] = content[length:].lstrip("\n")
         if (thought := written.without_tags(content[:length])).strip():
             message.setdefault("reasoning_content", thought)
-    if calls := decoded(message.get("tool_calls")):
+    if "tool_calls" not in message:
+        return
+    if calls := decoded(message["tool_calls"]):
         message["tool_calls"] = [_normal_call(call) for call in (calls if isinstance(calls, list) else [calls])]
     else:
-        message.pop("tool_calls", None)
+        del message["tool_calls"]
 
 
 def _normal_call(call: Any) -> Json:
-    if not isinstance(call := decoded(call), dict):
+    if not (isinstance(call, dict) or isinstance(call := decoded(call), dict)):
         raise RecordError("tool_calls: a call is not an object")
     if not isinstance(function := call.get("function"), dict):
         source = call.pop("custom", call)

@@ -1,6 +1,6 @@
 """Undo what a trip through a table does to tools and arguments.
 
-A table gives every object of a column the keys of all, as null, and makes floats of integers that share one with floats.
+A table gives each object in a column the keys of all, as null. Where a column has a float, its integers become floats.
 """
 
 from collections.abc import Iterator

@@ -20,11 +20,12 @@ from rwx_lightning.sessions.calls import IDS_RECUR, Call, Item, ToolStatus, Trac
 from rwx_lightning.sessions.consent import flag_opt_outs, mentions_opt_out, opts_out
 from rwx_lightning.sessions.failures import mark_failures
 from rwx_lightning.sessions.joining import Joiner
-from rwx_lightning.sessions.normalise import RecordError, normal_messages, normal_tools, pair_results, tools_on_messages
+from rwx_lightning.sessions.normalise import RecordError, normal_messages, pair_results
 from rwx_lightning.sessions.overwriting import check_bad_records, refuse_overwriting
 from rwx_lightning.sessions.padding import unpad
 from rwx_lightning.sessions.schema import Json, Session
 from rwx_lightning.sessions.sources import Raw, find_files, raw_records
+from rwx_lightning.sessions.tool_schemas import normal_tools, tools_on_messages
 from rwx_lightning.settings.common import ReadSettings
 
 SetAside = Callable[[Json], object]

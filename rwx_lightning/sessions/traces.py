@@ -5,8 +5,9 @@ from itertools import pairwise
 from typing import Any
 
 from rwx_lightning.sessions.actions import action_of, read_action
-from rwx_lightning.sessions.normalise import RecordError, as_text, normal_messages, normal_tools, pair_results
+from rwx_lightning.sessions.normalise import RecordError, as_text, normal_messages, pair_results
 from rwx_lightning.sessions.schema import Json, Message, Session
+from rwx_lightning.sessions.tool_schemas import normal_tools
 
 THOUGHT_KEYS = ("thought", "reasoning", "thinking")
 RESULT_KEYS = ("observation", "result", "output", "tool_result", "tool_output", "response")
