@@ -34,8 +34,8 @@ def main(config: dict[str, Any]) -> None:
             raise InputError(_why_nothing(settings, reader.counts, opt_outs))
     outcomes.update(left_out)
     show_counts("Read", {**reader.counts, **outcomes})
-    if reader.counts["tool results with a status"] < reader.counts["tool results"]:
-        tell("""Some tool results have no status. Say what an error looks like: "error_pattern='^Error'".""")
+    if reader.counts["tool results"] and not (reader.counts["tool results with a status"] or settings.error_pattern):
+        tell("No tool result has a status or looks like an error. If some calls failed, set error_pattern.")
     tell(f"Sessions: {settings.output}")
 
 

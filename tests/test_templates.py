@@ -236,6 +236,12 @@ def test_no_turn_is_trained_after_a_message_that_the_template_cannot_place(tmp_p
     assert data.report.stand_in_reason is None
 
 
+def test_a_session_with_no_turn_before_such_a_message_is_counted(tmp_path):
+    sessions = [session("late", user("Go"), REMINDED[1], answer("So.")), session("plain", user("Go"), answer("So."))]
+    data = prepared(tmp_path, sessions, tokenizer_for("qwen3_5_think"))
+    assert data.report.sessions_left_out == {"with a message that the chat template cannot show": 1}
+
+
 @pytest.mark.parametrize(("name", "prompts"), [("qwen3_5_think", 1), ("qwen2_5", 2)])
 def test_opening_system_messages_are_merged_only_for_a_template_that_takes_one(tmp_path, name, prompts):
     opening = [{"role": "system", "content": "Be brief."}, {"role": "developer", "content": "Use knots."}]

@@ -16,7 +16,7 @@ from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.batching import cache
 from rwx_lightning.batching.paths import Segment
-from rwx_lightning.batching.segments import SessionTokenizer, TokenSettings
+from rwx_lightning.batching.segments import HISTORY_NOT_SHOWN, SessionTokenizer, TokenSettings
 from rwx_lightning.batching.store import RevisedStore, Store, write_store
 from rwx_lightning.batching.template import TemplateError, stop_clock
 from rwx_lightning.batching.template_choice import choose_template, features
@@ -220,6 +220,7 @@ class Preparation:
             if session is None:
                 left_out[HOLDS_PERSONAL_DATA] += 1
                 continue
+            hidden = tokenizer.counts[HISTORY_NOT_SHOWN]
             try:
                 segments = tokenizer.pair(session) if self.pairs else tokenizer.segments(session)
             except TemplateError as error:
@@ -233,4 +234,7 @@ class Preparation:
                 yield read.model_copy(update={"group": session.group}), segments  # Its fingerprint is the log's.
             else:
                 of_pairs = "past data.max_length, or with sides that the template shows alike"
-                left_out[of_pairs if self.pairs else "no turn within data.max_length"] += 1
+                reason = of_pairs if self.pairs else "no turn within data.max_length"
+                if tokenizer.counts[HISTORY_NOT_SHOWN] > hidden:
+                    reason = "with a message that the chat template cannot show"
+                left_out[reason] += 1

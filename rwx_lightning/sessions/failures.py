@@ -35,10 +35,11 @@ _NOT_SET = ("", "none", "null", "false", "0", "ok", "success", "no error", "n/a"
 
 def looks_failed(text: str) -> bool:
     """The ordinary forms: a leading `Error`, a JSON object whose `error` is set, and a traceback."""
-    if _LEADING_ERROR.match(text) or _ends_in_traceback(text):
+    has_traceback = _TRACEBACK in text
+    if _LEADING_ERROR.match(text) or (has_traceback and _ends_in_traceback(text)):
         return True
     # Most results are JSON, and few are worth parsing.
-    fields = decoded(text) if "rror" in text or _TRACEBACK in text else None
+    fields = decoded(text) if has_traceback or "rror" in text else None
     return isinstance(fields, dict) and _reports_failure(fields)
 
 
@@ -80,9 +81,10 @@ def mark_failures(session: Session, patterns: Patterns) -> bool:
         if result.is_error is not None:
             continue
         text = result.content or ""
-        is_ordinary_failure = looks_failed(text) and not getattr(result, OVERRIDDEN, False)
-        pattern = _pattern_for(patterns, call, result)
-        has_failed = bool(pattern and pattern.search(text)) if patterns else is_ordinary_failure
+        has_failed = is_ordinary_failure = looks_failed(text) and not getattr(result, OVERRIDDEN, False)
+        if patterns:
+            pattern = _pattern_for(patterns, call, result)
+            has_failed = bool(pattern and pattern.search(text))
         if has_failed:
             result.is_error = True
         elif is_ordinary_failure:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -11,6 +12,7 @@ from rwx_lightning.sessions.schema import Json
 _THINK, _THINK_END = "<think>", "</think>"
 CALL_TAG, _CALL_END = "<tool_call>", "</tool_call>"
 
+_TAGS_TRIED = 100  # Trying one scans the text before it, so all of them could take quadratic time.
 _NEARBY = 40  # The characters on each side of a tag that say how it is used.
 _SENTENCE_END = re.compile(r"""(?:\A|\n|[\w)\]}"'`*$][.!?…]|[\u3002\uff01\uff1f])[ \t]*\Z""")
 _SENTENCE_GOES_ON = re.compile(r"[ \t]+[a-z]|[,.;:/)]")
@@ -49,7 +51,7 @@ def _ends_thinking(text: str, tag: re.Match[str]) -> bool:
 
 def thinking_length(text: str, may_be_open: bool = True) -> int:
     """How much of the text is thinking, with its tags. If it `may_be_open`, the prompt may have held the first tag."""
-    tags = list(re.finditer(_THINK_END, text))
+    tags = list(islice(re.finditer(_THINK_END, text), _TAGS_TRIED))
     end = next((tag.end() for tag in tags if _ends_thinking(text, tag)), 0)
     if text.lstrip().startswith(_THINK):
         return end or (tags[0].end() if tags else len(text))
