@@ -24,6 +24,7 @@ WORKLOADS = PUBLIC_DATA / "workloads"
     "overrides",
     [
         ["+experiment=opsd"],
+        ["+experiment=opsd_post", "loss.divergence=jsd"],
         ["+experiment=rft", "peft=none", "optim=sgd", "scheduler=constant"],
         ["+experiment=kl_only", "trainer.precision=bf16-mixed", "model.activation_checkpointing=false"],
     ],
@@ -31,7 +32,8 @@ WORKLOADS = PUBLIC_DATA / "workloads"
 def test_a_run_fills_its_folder(train, model_folder, capsys, overrides):
     run = train(*overrides, "trainer.max_steps=3", "optim.lr=0.01")
     assert {path.name for path in run.iterdir()} - {".lock"} == {
-        *("config.yaml", "metrics.jsonl", "summary.json", "checkpoints", "model", "curves.html", "trained_sessions.txt")
+        *("config.yaml", "metrics.jsonl", "summary.json", "checkpoints", "model", "curves.html"),
+        *("trained_sessions.txt", "format.txt"),
     }
     assert [row["step"] for row in rows(run)] == [1, 2, 3]
     assert {"train/ce_tokens", "train/kl_tokens", "perf/step_seconds", "val/mistake_logprob"} <= set(rows(run)[-1])

@@ -129,7 +129,7 @@ def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, trai
             ("rft", FILES[0], "mistakes", 0),
         ]
     ):
-        (row,) = rows(train(f"+experiment={experiment}", f"data.path=out/{name}", run_dir=f"run{number}"))
+        (row,) = rows(train(f"+experiment={experiment}", f"data.path=out/{name}", "trainer.max_epochs=1", run_dir=f"run{number}"))
         assert (row[f"train/{counted}"], row["train/grad_norm"] > 0) == (count, True)
     for name in FILES:  # They hold the same pairs, in the same context, and no stale observation.
         for (_, found), ours in zip(Reader(tmp_path / "out" / name), (first, second), strict=True):
@@ -192,18 +192,27 @@ def test_a_faulty_edit_is_reported_and_nothing_of_it_is_imitated(review, project
 
 
 def test_a_turn_that_anyone_edited_is_never_imitated(review, project, tmp_path):
-    annotate(project, {(0, "action"): "Which city?", (1, "action"): 'search("SF")'})
+    annotate(project, {(1, "action"): 'search("SF")'})
     annotate(project, {(1, "action"): 'search( {"query":"SF weather"} )'}, person="second")
     review("action=collect", "input=project", "output=out", "keep_unedited=true")
-    asks, searches, original, fine = (found for _, found in Reader(tmp_path / "out/sessions.jsonl"))
-    assert [trained_turns(one) for one in (asks, searches, original)] == [
-        {2: "imitate"},
+    searches, original, fine = (found for _, found in Reader(tmp_path / "out/sessions.jsonl"))
+    assert [trained_turns(one) for one in (searches, original)] == [
         {4: "imitate"},
-        {2: "correct", 4: "correct", 6: "imitate"},
+        {2: "imitate", 4: "correct", 6: "imitate"},
     ]
     assert "queyr" in action_of(searches.messages[2])  # The result that follows is that call's.
     assert (action_of(searches.messages[4]), fine.id) == ('search({"query": "SF"})', "fine")
     assert len(lines(tmp_path / "out" / FILES[1])) == 1
+
+
+def test_an_edit_after_an_edited_call_is_not_trained(review, project, tmp_path):
+    """Its history holds the old call's result, where the person had the new one's in mind."""
+    annotate(project, {(0, "action"): 'search({"query": "SF"})', (1, "action"): "It is sunny, as I found."})
+    review("action=collect", "input=project", "output=out")
+    correction, original = (found for _, found in Reader(tmp_path / "out/sessions.jsonl"))
+    assert [trained_turns(one) for one in (correction, original)] == [{2: "imitate"}, {2: "correct", 6: "imitate"}]
+    for name in ("sessions.jsonl", *FILES):
+        assert not any(b"as I found" in found.line() for _, found in Reader(tmp_path / "out" / name))
 
 
 @pytest.mark.parametrize(

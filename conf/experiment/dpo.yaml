@@ -3,5 +3,7 @@
 # Prefer each pair's chosen turns to its rejected ones.
 loss:
   objective: dpo
+trainer:
+  max_epochs: 1
 optim:
   lr: ${peft.dpo_lr}

@@ -4,7 +4,7 @@ strategy: auto
 devices: 1
 num_nodes: 1
 precision: null # bf16-mixed on CUDA, 32-true on CPU
-max_epochs: 1
+max_epochs: 2
 max_steps: null # setting it lifts max_epochs
 max_time: null
 accumulate_grad_batches: 1
