@@ -1,7 +1,12 @@
-"""The privacy stage's recall and false alarms on a labelled set: `python -m benchmarks.privacy SET.jsonl`."""
+"""The privacy stage's recall and false alarms on a labelled set, or its speed on sessions.
 
+python -m benchmarks.privacy SET.jsonl
+python -m benchmarks.privacy --speed SESSIONS.jsonl
+"""
+
+import argparse
 import json
-import sys
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -37,5 +42,22 @@ def measure(path: Path) -> dict[str, Any]:
     }
 
 
+def speed(path: Path) -> dict[str, int]:
+    """Sessions for each second of CPU time, in each mode."""
+    sessions = [Session.model_validate_json(line) for line in path.read_bytes().splitlines()]
+    rates = {}
+    for mode in ("drop", "pseudonymize"):
+        gate = Gate(mode)
+        start = time.process_time()
+        for session in sessions:
+            gate.check(session)
+        rates[mode] = round(len(sessions) / (time.process_time() - start))
+    return rates
+
+
 if __name__ == "__main__":
-    print(json.dumps(measure(Path(sys.argv[1]))))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path", type=Path)
+    parser.add_argument("--speed", action="store_true")
+    arguments = parser.parse_args()
+    print(json.dumps(speed(arguments.path) if arguments.speed else measure(arguments.path)))

@@ -106,6 +106,30 @@ def test_support_logs_survive_with_stand_ins(curate):
     assert not any(value in str(kept[lines(path)[0]["id"]]) for value in ("mia_li", "Mia", "1990-04-05"))
 
 
+@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads")
+def test_stand_ins_invent_no_arguments(curate):
+    """An argument that the agent could read in its history still can be, and only personal ones change."""
+    path = PUBLIC_DATA / "workloads/retail.jsonl"
+    kept, dropped = curate(path, "privacy=pseudonymize")
+    assert not dropped
+    personal = {"first_name", "last_name", "user_id", "email", "address1", "address2", "zip", "summary"}
+    for original in lines(path):
+        before, after = arguments_of(original), arguments_of(kept[original["id"]])
+        for (key, value, was_read), (_, stand_in, is_read) in zip(before, after, strict=True):
+            assert is_read or not was_read
+            assert stand_in == value or key in personal
+
+
+def arguments_of(session):
+    """Each argument's key and value, and whether an earlier message holds that value."""
+    history = ""
+    for message in session["messages"]:
+        for made in message.get("tool_calls") or []:
+            for key, value in json.loads(made["function"]["arguments"]).items():
+                yield key, value, str(value).lower() in history
+        history += (message.get("content") or "").lower()
+
+
 @pytest.mark.parametrize(
     "text",
     [

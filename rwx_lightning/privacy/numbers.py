@@ -1,133 +1,166 @@
-"""Phone, card, bank and national id numbers: by their shape and checksum, or by the label before them."""
+"""Phone, card, bank and national id numbers. A checksum decides first, then a label, then the number's shape."""
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from stdnum import iban, luhn
+from stdnum.br import cpf
+from stdnum.cn import ric
 from stdnum.es import dni, nie
+from stdnum.fi import hetu
+from stdnum.fr import nir
+from stdnum.it import codicefiscale
+from stdnum.kr import rrn
 
+from rwx_lightning.privacy.passages import Passage
+from rwx_lightning.privacy.phones import is_international, is_national
+from rwx_lightning.privacy.vocabulary import as_words, label_of_key, last_label
+
+_SEVERAL_DIGITS = re.compile(r"\d(?:\d{3}|(?:\D{0,3}\d){4})")
 _NUMBER = re.compile(
-    r"[+(\d](?:(?<![\w./-].)|(?<=wa\.me/.))[\d ().\-/]{4,32}\d(?![\w@]|[.:-]\d"
-    r"|,\d{1,3}\b(?![.,\d]))",
+    r"[+(\d](?:(?<![\w-].)|(?<=%B.))(?<!\d\..)(?!(?<=\+) )(?:(?<=\()\+\d)?(?:(?:[ ./-]|\) ?|\)-| ?\(| [/-] )?\d){4,30}"
+    r"(?![\d@]|[a-wyzA-Z_]|[.:-]\d|,\d{3}\b(?![.,\d]))",
     re.ASCII,
 )
 _CODE = re.compile(
-    r"\b[a-z]{2}\d\d[a-z\d]{11,30}\b"
-    r"|\b[A-Z][A-Z]?[ -]?[A-Z]{0,5}\d[A-Z\d]*(?:[ -][A-Z\d]{1,7}\b){0,8}|\b\d{7,17}-?[A-Z]\b",
+    r"\b(?:(?:[A-Z]{1,2}[ -]?|[A-Z]{3,6})\d[A-Z\d]{0,40}(?:[ -][A-Z\d]{1,9}){0,8}|\d[\d-]{5,17}[A-Z][A-Z\d]{0,4})\b",
     re.ASCII,
 )
-_DATE = re.compile(r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?( .*)?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d( .*)?|\d{4} ?- ?\d{4}")
-_DECIMAL = re.compile(r"\d+\.\d+|\d{1,3}(\.\d{1,3}){3}")
-_NORTH_AMERICAN = re.compile(r"(1[ .-]?)?(\([2-9]\d\d\) ?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}")
-_WITH_TRUNK_PREFIX = re.compile(r"\(?0[1-9]\d{0,3}\)?([ ./-]\d{2,8}){1,4}|\(\d\d\) ?9?\d{4}-\d{4}")
-_TOLL_FREE = re.compile(r"(1?8(00|33|44|55|66|77|88)\d{7}|0800\d+)")
-_CARD = re.compile(
-    r"(?=4|5[0-8]|2[2-7]|3[04-8]|6[025])(\d{14,16}|\d{19}|\d{4}([ .-]\d{4}){3}|\d{4}[ -]\d{6}[ -]\d{4,5})"
+_IBAN_START = re.compile(r"(?<![a-z\d])[a-z]{2}\d\d(?:[ -]?[a-z\d]){11,30}", re.ASCII)
+_DIGIT_WORDS = "(?:zero|oh|one|two|three|four|five|six|seven|eight|nine|double)"
+_SPOKEN = re.compile(rf"\b{_DIGIT_WORDS}(?:[ ,-]{{1,2}}{_DIGIT_WORDS}){{6,20}}\b")
+_NO_IDENTIFIER = re.compile(  # A date, a span of years, a decimal or an IP address.
+    r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?( .*)?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d( .*)?|(19|20)\d\d ?- ?(19|20)\d\d"
+    r"|\+?\d+\.\d+|\d{1,3}(\.\d{1,3}){3}"
 )
+_CARD_GROUPS = re.compile(
+    r"(?<!\d)(?:\d{4}([ .-])\d{4}\1\d{4}\1\d{4}(?:\1\d{3})?|\d{4}[ -]\d{6}[ -]\d{4,5}|\d{14,19})(?!\d)"
+)
+_ISSUED = re.compile(r"(4\d|5[0-8]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}|62\d{17}")
 _NATIONAL = re.compile(
-    r"\d{3}-\d\d-\d{4}|\d{3}\.\d{3}\.\d{3}-\d\d|[12] \d\d \d\d \d\d \d{3} \d{3}( \d\d)?|756(\.\d{4}){2}\.\d\d"
+    r"""\d{3}-\d\d-\d{4}                                     # United States
+    | \d{3}\.\d{3}\.\d{3}-\d\d                               # Brazil
+    | [12][ ]\d\d[ ]\d\d[ ]\d\d[ ]\d{3}[ ]\d{3}([ ]\d\d)?    # France
+    | 756(\.\d{4}){2}\.\d\d                                  # Switzerland
+    | \d\d[01]\d[0-3]\d-[1-4]\d{6}                           # South Korea
+    | [1-8]\d{5}(19|20)\d\d[01]\d[0-3]\d{4}[\dX]             # China
+    | [0-3]\d[01]\d{3}[A-]\d{3}[A-Y]                         # Finland
+    | \d\d[01]\d[0-3]\d-\d{4}                               # Sweden
+    | [XYZ\d]-?\d{7}-?[A-Z] | [STFG]\d{7}[A-Z]               # Spain, Singapore
+    | [A-CEGHJ-PR-TW-Z]{2}([ ]?\d\d){3}[ ]?[A-D]             # United Kingdom
+    | [A-Z]{6}\d\d[A-EHLMPRST]\d\d[A-Z]\d{3}[A-Z]            # Italy
+    | [A-Z]{4}\d{6}[HM][A-Z]{5}[A-Z\d]\d                     # Mexico
+    | [A-Z]{3}P[A-Z]\d{4}[A-Z]                               # India
+    | [A-Z\d]{10}[A-Z]{3}\d{7}[MF]\d{7}[A-Z\d]*              # A passport's machine-readable line
+    """,
+    re.VERBOSE,
 )
-_LETTERED_NATIONAL = re.compile(
-    r"[A-CEGHJ-PR-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]|[A-Z]{6}\d\d[A-EHLMPRST]\d\d[A-Z]\d{3}[A-Z]"
-    r"|[A-Z]{4}\d{6}[HM][A-Z]{5}[A-Z\d]\d|[A-Z]{3}P[A-Z]\d{4}[A-Z]|[STFG]\d{7}[A-Z]"
-)
+_NATIONAL_CHECKSUMS = (codicefiscale, cpf, dni, hetu, nie, nir, ric, rrn)
 
-# The label nearest before a number says what it is. `other` ones are those of things, not of people.
-_LABELS = {
-    "phone": r"\w*phone\w*|tel|tel[eé]f\w+|t[eé]l|mobil\w*|m[oó]vil|cell\w*|celular|handy\w*|portable|whatsapp|fax|sms"
-    r"|msisdn|ani|wa\.me|call(?:ed|ing|er|back)?|ring|dial|(?:text|reach|contact|message)(?: \w+)?|(?:my|his|her"
-    r"|new) number"
-    r"|电话|手机号?|電話",
-    "card": r"(?:credit|debit|payment)? ?card|visa|master ?card|amex|cc|pan|kreditkarte|tarjeta|carte|cart[aã]o",
-    "bank": r"(?:bank|checking|savings|current) acc\w+|acc(?:oun)?t\.? ?(?:number|num|no|#)|acct|a/c|routing|aba"
-    r"|sort code"
-    r"|bsb|clabe|konto\w*|ifsc|transit|iban|rib",
-    "national id": r"ssn|social(?: security| insurance)?|sin|nino|nat(?:iona)?l (?:id\w*|insurance)|passport\w*"
-    r"|passeport|pasaporte"
-    r"|reisepass\w*|driv\w+(?:'s)? licen[cs]e|tax ?(?:payer |file )?(?:id\w*|number)|i?tin|tfn|aadhaa?r|bsn|pesel"
-    r"|cpf|dni|nie"
-    r"|curp|rut|nric|codice fiscale|personnummer|steuer-? ?id\w*|personalausweis\w*|s[eé]curit[eé] sociale|nir"
-    r"|nhs|medicare"
-    r"|pps|(?:id|identity) (?:card|number|no)|document|government id|身份证号?",
-    "other": r"orders?|tracking|track|invoice|ref(?:erence)?|sku|isbn|ean|upc|gtin|imei|item|product|ticket|case|serial"
-    r"|part|model"
-    r"|confirmation|booking|reservation|shipment|parcel|transaction|id|ids|timestamp|ts|version|build|seed|hash"
-    r"|batch|po"
-    r"|flight|total|count|attendance|amount|balance|bytes|ip|bestell\w+|commande|pedido",
-}
-_LABEL = re.compile(rf"(?<![a-z])(?:{'|'.join(f'({words})' for words in _LABELS.values())})(?![a-z])")
 _NEAR = 56  # Characters between a label and its number.
+# A label does not reach past the end of a sentence, or into the next field or line.
+_END_OF_REACH = re.compile(
+    r"""(?<=[a-z]{4})[.!?]\s|。|["'\d\]}], *["'](?!value|number|country|issuer)|,\S*,"""
+    r"""|\n(?=.*\w)(?! *(?:value|home|work|number):)"""
+)
+_ATTACHED = re.compile(r"(?:[^\w,]|\b(?:number|num|no|nr|nummer|n|id|code|is|was|mit der)\b|[号番号是は번호])*")
+_LABEL_AFTER = re.compile(r" (?:is (?:my|his|her) \w+(?: \w+)?|\(\w+\))")
 
 
-def _label_before(text: str, start: int) -> str | None:
-    before = text[max(0, start - _NEAR) : start]
-    if re.search(r",\S*,$", before):  # In a table, the words before are other cells.
-        return None
-    # A label does not reach past the end of a sentence, or into the next field.
-    before = re.split(r'(?<=[a-z]{4})[.!?]\s|["\d\]}], *"(?!value"|number"|country"|issuer")|\n(?=.*\w)', before)[-1]
-    return _last_label(before)
+def _label_of(passage: Passage, start: int, stop: int) -> str | None:
+    text = passage.text
+    before = _END_OF_REACH.split(text[max(0, start - _NEAR) : start])[-1]
+    label = last_label(as_words(before)) if before else None
+    # "Order 123" names a thing. "About my order, 123" says nothing of the number.
+    if label and (label[0] != "thing" or _ATTACHED.fullmatch(label[1])):
+        return label[0]
+    if (after := _LABEL_AFTER.match(text, stop)) and (label := last_label(after[0].lower())):
+        return label[0]
+    return label_of_key(passage.key) if start < _NEAR // 2 else None
 
 
-@lru_cache(maxsize=4096)
-def _last_label(text: str) -> str | None:
-    found = list(_LABEL.finditer(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", text).lower()))
-    # "The order went to ..." says nothing of the number that follows.
-    found = [label for label in found if label.lastindex != len(_LABELS) or len(label.string) - label.end() < 16]
-    return list(_LABELS)[(found[-1].lastindex or 0) - 1] if found else None
+def _card_in(number: str) -> str | None:
+    """One with a valid checksum. Its expiry date may follow it."""
+    for match in _CARD_GROUPS.finditer(number):
+        for reading in (match[0], match[0][:19]):
+            digits = re.sub(r"\D", "", reading)
+            if _ISSUED.fullmatch(digits) and luhn.is_valid(digits):
+                return reading
+    return None
+
+
+def _is_national_id(number: str, label: str | None) -> bool:
+    if not _NATIONAL.fullmatch(number):
+        return False
+    return label != "thing" or any(country.is_valid(number) for country in _NATIONAL_CHECKSUMS)
 
 
 def _kind_of_number(number: str, label: str | None) -> str | None:
     digits = re.sub(r"\D", "", number)
-    if number[0] == "+":
-        return "phone" if 9 <= len(digits) <= 15 and not _TOLL_FREE.fullmatch(digits) else None
-    if number.startswith("00") and " " in number and 11 <= len(digits) <= 16 and label != "other":
-        return "phone"
-    if label == "other":
+    if len(set(digits)) == 1 or digits in "01234567890123456":  # A placeholder.
         return None
-    if _CARD.fullmatch(number) and (luhn.is_valid(digits) or label == "card"):
-        return "card"
-    if _NATIONAL.fullmatch(number) or (label == "national id" and len(digits) >= 7):
+    if _is_national_id(number, label):
         return "national id"
-    if label == "bank" and len(digits) >= 6:
-        return "bank"
-    is_phone = (
-        (label == "phone" and 7 + number.isdigit() <= len(digits) <= 15)
-        or _NORTH_AMERICAN.fullmatch(number)
-        or (_WITH_TRUNK_PREFIX.fullmatch(number) and 10 <= len(digits) <= 12)
-    )
-    return "phone" if is_phone and not _TOLL_FREE.fullmatch(digits) else None
+    if "+" in number or (number.startswith("00") and " " in number and label != "thing"):
+        if is_international(number):
+            return "phone"
+        return "phone" if label == "phone" and is_national(number, digits, is_labelled=True) else None
+    if label == "card" and _CARD_GROUPS.match(number):
+        return label
+    if label in ("bank", "national id") and len(digits) >= 6:
+        return label
+    if label != "thing" and is_national(number, digits, is_labelled=label == "phone"):
+        return "phone"
+    return None
 
 
-def _lettered(code: str, text: str, start: int) -> tuple[str, str] | None:
-    """The pattern may have run on into the next words, so shorter readings are tried too."""
-    if code.islower():
-        return ("bank", code) if iban.is_valid(code) else None
-    parts = re.split(r"(?=[ -])", code)
-    for reading in ("".join(parts[:count]) for count in range(len(parts), 0, -1)):
-        if len(reading) >= 15 and iban.is_valid(reading, check_country=False):
-            return "bank", reading
-        is_national = _LETTERED_NATIONAL.fullmatch(reading) or dni.is_valid(reading) or nie.is_valid(reading)
-        if is_national and _label_before(text, start) != "other":
-            return "national id", reading
-    label = _label_before(text, start)
-    return (label, code) if label in ("national id", "bank") and sum(map(str.isdigit, code)) >= 5 else None
-
-
-def find_numbers(text: str) -> Iterator[tuple[str, str]]:
+def _plain_numbers(passage: Passage) -> Iterator[tuple[str, str]]:
+    text = passage.text
     for match in _NUMBER.finditer(text):
-        number = match[0].lstrip("(") if ")" not in match[0] else match[0]
-        if _DATE.fullmatch(number) or _DECIMAL.fullmatch(number):
+        number = match[0] if ")" in match[0] else match[0].removeprefix("(").partition("(")[0].strip()
+        if len(number) >= 14 and (card := _card_in(number)):
+            is_published_for_tests = len(set(card)) <= 4 and re.search(
+                "(?i)test|sandbox", text[max(0, match.start() - _NEAR) : match.end() + _NEAR]
+            )
+            if not is_published_for_tests:
+                yield "card", card
             continue
-        label = _label_before(text, match.start())
-        if re.fullmatch(r"\+\d+", number) and not label and "\n@@ " in text and text[match.start() - 1] == "\n":
-            continue  # A line of a diff.
-        # A card number may be followed by its expiry date.
-        card = _CARD.match(number) if len(number) > 19 else None
-        for reading in [number, card[0]] if card else [number]:
-            if kind := _kind_of_number(reading, label):
-                yield kind, reading
-                break
+        if len(number) < 6 or _NO_IDENTIFIER.fullmatch(number):
+            continue
+        label = _label_of(passage, *match.span())
+        if label == "phone" and len(number) < 8 and number != text:  # So short, it needs a field of its own.
+            continue
+        is_added_line = not label and number[1:].isdigit() and text.endswith("\n+", 0, match.start() + 1)  # Of a diff.
+        if not is_added_line and (kind := _kind_of_number(number, label)):
+            yield kind, number
+
+
+def _readings(code: str) -> list[str]:
+    """A pattern may have run on into the next words, so shorter readings are tried too."""
+    parts = re.split(r"(?=[ -])", code)
+    return ["".join(parts[:count]) for count in range(len(parts), 0, -1)]
+
+
+def _lettered_numbers(passage: Passage, lowered: str) -> Iterator[tuple[str, str]]:
+    text = passage.text
+    for match in _IBAN_START.finditer(lowered):
+        readings = _readings(text[match.start() : match.end()])
+        yield from (("bank", reading) for reading in readings if iban.is_valid(reading, check_country=False))
     for match in _CODE.finditer(text):
-        if len(match[0]) >= 8 and (found := _lettered(match[0], text, match.start())):
-            yield found
+        if not _SEVERAL_DIGITS.search(match[0]):
+            continue
+        label = _label_of(passage, *match.span())
+        if national := [reading for reading in _readings(match[0]) if _is_national_id(reading, label)]:
+            yield "national id", national[0]
+        elif label in ("national id", "bank") and sum(map(str.isdigit, match[0])) >= 5:
+            yield label, match[0]
+
+
+def find_numbers(passage: Passage, lowered: str) -> Iterator[tuple[str, str]]:
+    if _SEVERAL_DIGITS.search(lowered):
+        yield from _plain_numbers(passage)
+        if not lowered.isdigit():
+            yield from _lettered_numbers(passage, lowered)
+    for match in _SPOKEN.finditer(lowered) if " " in lowered else ():
+        if (label := _label_of(passage, *match.span())) and label != "thing":
+            yield label, passage.text[match.start() : match.end()]

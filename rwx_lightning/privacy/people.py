@@ -5,101 +5,104 @@ private, and those for a public role or place do not.
 """
 
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
+from functools import lru_cache
 
-from rwx_lightning.privacy.places import find_addresses, find_birth_dates
+from rwx_lightning.privacy.dates import DATE
+from rwx_lightning.privacy.names import NAME, name_before
+from rwx_lightning.privacy.passages import Passage
+from rwx_lightning.privacy.places import find_addresses
+from rwx_lightning.privacy.vocabulary import BIRTH, PRIVATE, PUBLIC_PLACE, PUBLIC_ROLE
 
-_WORD = r"[A-ZÀ-ÞА-ЯЁ][^\W\d_]*(?:['’-][^\W\d_]+)?"  # noqa: RUF001
-_NAME = rf"{_WORD}(?: (?:(?:van|von|de|der|da|di|del|[A-Z]\.) )*{_WORD}){{1,2}}"
-_PERSONAL = re.compile(
-    r"\b(my|our|mine|i live|i was|i am|i'?m|me|we|your?|mov(ed|ing) to|lives|living|resid\w+|home|driveway|neighbou?r"
-    r"|ship\w*|deliver\w*|dispatched|billing|mailing|send|sent|order|customer|patients?|employee|tenant|landlord|guest"
-    r"|passengers?|travell?er|applicant|candidate|client|student|member|policyholder|recipient|dependent|hire|user"
-    r"|caller|verif\w+|apt|apartment|flat|(first|last|full) ?name|d\.?o\.?b|bday|mrs?|ms|daughter|son|wife|husband"
-    r"|child|mother|father|меня|вас|мо[йяю]|ich|mein\w*|wohn\w+|mi|soy|vivo|je|mon|ma|meu|minha|moro|sono|abito|mio"
-    r"|mijn|woon)\b|届け|住所|我的|收货|地址"
+_NEAR = 120  # Characters between a value and a word that says whose it is.
+_FAR = _NEAR + 1
+_EXAMPLE = re.compile(r"(?:such as|e\.g\.|for example|example:)\W{0,4}$")
+_SEAT_OF_GOVERNMENT = re.compile(r"1[01] downing st|1600 pennsylvania ave")
+_LOCATING = re.compile(
+    r"(?:\b(?:is|are|stands|based|lived|steht|est|está) \w{1,3}|\b[Tt]he(?: [A-Z][\w']{1,20}){1,4}(?:,| at)) $"
 )
-_PUBLIC_ROLE = re.compile(
-    r"\d\) (is|was) (an?|the) |\b(president|minister|senator|politician|singer|actor|actress|author|writer|physicist"
-    r"|scientist|painter|composer|footballer|player|ceo|article|sources|encyclop\w+|wiki\w+|biography|fictional"
-    r"|company)\b"
+_VERIFYING = re.compile(r"verif(?:y|ication)[^.\n]{0,20}:")
+_BIRTH_AFTER = re.compile(r" (?:is my [a-z ]{0,8}birth|geboren|\(dob)|出生|に?生まれ|(?<=일)생")
+_HISTORICAL = re.compile(r"(?<!\d)1(?:[0-8]\d|9[01])\d(?!\d)")
+_RECENT_YEAR = re.compile(r"20(?:0[7-9]|[12]\d)")  # Few people so young are public figures.
+_YEAR = re.compile(r"(?:19|20|[-/.'])\d\d|\d[A-Z]{3}\d|\d年")  # A quick test for whether there may be a date.
+_TOLD_OF_BIRTH = re.compile(r"(?:was born|geboren|nació|née? le|nat[oa] il)[\w ]{0,24}$")
+_AS_ON_A_FORM = re.compile(
+    r"(?:birth ?(?:date|day)?\W{0,2}[:=>]|date of birth|geburtsdatum|naissance|nacimiento"
+    r"|nascimento|рождения|[( ]b\.|geb\.|docs|\n|生年月日|出生日期|생년월일).{0,40}$"
 )
-_PUBLIC = re.compile(
-    rf"{_PUBLIC_ROLE.pattern}|\b(museum|gallery|library|hotel|restaurant|cafe|offices?|headquarter\w*|hq|store|shop"
-    r"|branch|warehouse|building|hall|palace|cent(er|re)|tower|landmark|station|stadium|airport|hospital|clinic"
-    r"|university|embassy|theat(er|re)|venue|inc|ltd|llc|gmbh|corp|white house)\b"
-)
-_SEAT_OF_GOVERNMENT = re.compile(r"1[01] Downing St|1600 Pennsylvania Ave")
-_FORM_LABEL = re.compile(
-    r"(date of birth|birth ?date|geburtsdatum|date de naissance|nacimiento|рождения|[( ]b\.|docs"
-    r"|\n).{0,40}$"
-)
-_NAME_BEFORE = re.compile(
-    rf"({_NAME})[\"']?(?:,|\n| -| \||\t|;|:|(?:,? \w+){{0,2}} at"
-    rf"| \()[\s\"']*(?:\w+ )?(?:[\d/]+,? )?$"
-)
-_NAME_THEN_BIRTH = re.compile(rf"{_NAME}(?: \(|, | \| )(?:born|b\.)[ :]*(?:on )?$")
-_NAME_FIELD = re.compile(r"""ame["']?[:=] ?["']([^"'\n]{2,60})""")
-_KIND_OF_NAME = re.compile(r"(first|last|full|given|family|middle|sur|customer|holder|passenger|patient)[ _]?n$")
-_INTRODUCTION = re.compile(
-    r" (?:name is|i am|i'm|this is|ich heiße|me llamo|m'appelle|dear|customer|patient|employee|passenger|ship to"
-    r"|зовут|my (?!name|(?:full|first|last) )\w+,?|mrs?\.?|ms\.?)(?= )"
-)
-_SAID_NAME = re.compile(
-    r"\bmy (?:\w+ )?name is ([^\W\d_]{2,})(?: (?!and|but|my|from|with|the|in|at)([^\W\d_]{2,}))?", re.I
-)
-_NO_NAME = re.compile(r"(I\W|(Hi|Hello|Get|Set|List|Create|Update|Delete|Search|Find|Run|Send|Add)\b).*")
-_OF_GOODS = re.compile(r"product|item|price|sku|variants")
-_FULL_NAME = re.compile(_NAME)
-_NEAR = 120
+_NAME_THEN_BIRTH = re.compile(rf"{NAME}(?: \(|, | \| )(?:born|b\.)[ :]*(?:on )?$")
 
 
 def _distance(cues: re.Pattern[str], before: str, after: str) -> int:
     """Words before a value say more of it than words after it."""
     earlier = [len(before) - cue.end() for cue in cues.finditer(before)]
-    return min([*earlier, *(2 * cue.start() for cue in cues.finditer(after)), _NEAR + 1])
+    later = [2 * cue.start() for cue in cues.finditer(after)]
+    return min([*earlier, *later, _FAR])
 
 
-def _is_private(text: str, kind: str, start: int, stop: int, has_names: Callable[[], bool]) -> bool:
-    written = text[max(0, start - _NEAR) : start]
-    before, after = (part.lower().replace("_", " ") for part in (written, text[stop - 1 : stop + _NEAR // 2]))
-    if _SEAT_OF_GOVERNMENT.match(text, start):
+@lru_cache(maxsize=4096)
+def _is_public_record(record: str, public: re.Pattern[str]) -> bool:
+    return bool(public.search(record)) and not PRIVATE.search(record)
+
+
+def _around(lowered: str, start: int, stop: int) -> tuple[str, str]:
+    before = lowered[max(0, start - _NEAR) : start]
+    after = lowered[stop - 1 : stop + _NEAR // 2]
+    return before.replace("_", " "), after.replace("_", " ")
+
+
+def _is_private_address(passage: Passage, lowered: str, start: int, stop: int) -> bool:
+    """One that nothing marks as public is taken for a home."""
+    before, after = _around(lowered, start, stop)
+    if _EXAMPLE.search(before) or _SEAT_OF_GOVERNMENT.match(lowered, start):
         return False
-    is_told = kind == "birth date" and re.search(r"(was born|geboren|nació|née? le|nat[oa] il)[\w ]{0,24}$", before)
-    personal = _distance(_PERSONAL, before, "" if is_told else after)  # Anyone's birth may be told of to "you".
-    public = _distance(_PUBLIC if kind == "address" else _PUBLIC_ROLE, before, after)
-    is_field = bool(re.search(r"""["'][:=] ?["'][^"']{0,20}$""", written))
-    if public <= _NEAR:
-        # "You" and "me" are in any chat, so beside a public role or place they must be the nearer by far.
-        return 2 * personal < public or (is_field and has_names() and public > 60)
-    if personal <= _NEAR or (is_field and (kind == "birth date" or has_names())):
+    public = min(_distance(PUBLIC_PLACE, before, after), _distance(PUBLIC_ROLE, before, after))
+    if public < _FAR:
+        # "You" and "me" are in any chat, so beside a public place they must be the nearer by far.
+        return 2 * _distance(PRIVATE, before, after) < public
+    if _distance(PRIVATE, before, "") == _FAR and _LOCATING.search(passage.text[max(0, start - _NEAR) : start]):
+        return False
+    return not _is_public_record(passage.record, PUBLIC_PLACE)
+
+
+def _is_private_birth(passage: Passage, lowered: str, start: int, stop: int) -> bool:
+    """One that nothing marks as private is taken for general knowledge."""
+    before, after = _around(lowered, start, stop)
+    # Anyone's birth may be told of to "you".
+    private = _distance(PRIVATE, before, "" if _TOLD_OF_BIRTH.search(before) else after)
+    public = _distance(PUBLIC_ROLE, before, after)
+    if public < _FAR:
+        return 2 * private < public
+    if private < _FAR or _RECENT_YEAR.search(lowered, start, stop):
         return True
-    if kind == "birth date":
-        return bool(_FORM_LABEL.search(before) or _NAME_THEN_BIRTH.search(written))
-    return bool(_NAME_BEFORE.search(written))
+    written = passage.text[max(0, start - _NEAR) : start]
+    return bool(_AS_ON_A_FORM.search(before) or _NAME_THEN_BIRTH.search(written))
 
 
-def find_names(text: str) -> list[str]:
-    """Those that the text introduces or stores as a person's."""
-    names = [
-        match[1]
-        for match in _NAME_FIELD.finditer(text)
-        if _KIND_OF_NAME.search(text[max(0, match.start() - 12) : match.start()].lower())
-        or (_FULL_NAME.fullmatch(match[1]) and not _OF_GOODS.search(text, match.end(), match.end() + 40))
-    ]
-    spaced = text.lower().replace('"', " ").replace("\n", " ")
-    names += [name[0] for cue in _INTRODUCTION.finditer(spaced) if (name := _FULL_NAME.match(text, cue.end() + 1))]
-    names += [" ".join(words).strip() for words in _SAID_NAME.findall(text) if words[0].lower() != "not"]
-    return [name for name in dict.fromkeys(names) if not (_PUBLIC.search(name.lower()) or _NO_NAME.match(name))]
+@lru_cache(maxsize=4096)
+def _is_birth_key(key: str) -> bool:
+    return bool(BIRTH.search(key))
 
 
-def find_people(text: str, lowered: str) -> Iterator[tuple[str, str]]:
-    has_names, found = cache(lambda: bool(find_names(text))), set()
-    for kind, spans in (("address", find_addresses(text, lowered)), ("birth date", find_birth_dates(text, lowered))):
+def _birth_dates(passage: Passage, lowered: str) -> Iterator[re.Match[str]]:
+    text = passage.text
+    if _is_birth_key(passage.key) and not _is_public_record(passage.record, PUBLIC_ROLE):
+        yield from DATE.finditer(text)
+    elif len(text) > 10 and _YEAR.search(text):
+        cues = [*BIRTH.finditer(lowered), *_VERIFYING.finditer(lowered)]
+        dates = [DATE.search(text, cue.end(), cue.end() + 60) for cue in cues]
+        for cue in _BIRTH_AFTER.finditer(lowered):
+            dates.append(DATE.search(text, max(0, cue.start() - 30), cue.start()))
+        yield from (date for date in dates if date and _is_private_birth(passage, lowered, *date.span()))
+
+
+def find_people(passage: Passage, lowered: str) -> Iterator[tuple[str, str]]:
+    text = passage.text
+    addresses = [span for span in find_addresses(passage, lowered) if _is_private_address(passage, lowered, *span)]
+    births = [date.span() for date in _birth_dates(passage, lowered) if not _HISTORICAL.search(date[0])]
+    for kind, spans in (("address", addresses), ("birth date", births)):
         for start, stop in spans:
-            if text[start:stop] not in found and _is_private(text, kind, start, stop, has_names):
-                found.add(text[start:stop])
-                yield kind, text[start:stop]
-                if name := _NAME_BEFORE.search(text[max(0, start - _NEAR) : start]):
-                    yield from (("name", word) for word in name[1].split() if not _NO_NAME.match(word))
+            yield kind, text[start:stop]
+            if name := name_before(text[max(0, start - _NEAR) : start]):
+                yield "name", name

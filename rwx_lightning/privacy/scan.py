@@ -2,62 +2,87 @@
 
 import json
 import re
-import unicodedata
 from functools import lru_cache
-from typing import Any
 
 from rwx_lightning.privacy.emails import find_emails
+from rwx_lightning.privacy.name_model import recognized_names
+from rwx_lightning.privacy.names import find_names
 from rwx_lightning.privacy.numbers import find_numbers
+from rwx_lightning.privacy.passages import Passage, passages
 from rwx_lightning.privacy.people import find_people
 from rwx_lightning.privacy.secrets import find_secrets
+from rwx_lightning.privacy.spelling import lower_case, readable
+from rwx_lightning.privacy.vocabulary import HEALTH
 from rwx_lightning.sessions.schema import Json
 
-Findings = dict[str, str]  # Each value, with its kind.
+__all__ = ["FULL_NAME", "HEALTH_OF_PERSON", "Findings", "readable", "scan", "scan_passage", "scan_text"]
 
-_ESCAPE = re.compile(r'\\{1,8}(u[\da-fA-F]{4}|[nrt"/])')
-_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\u00ad]")
+Findings = dict[str, str]  # Each value, with its kind. A "name" is personal only beside another kind.
 
+FULL_NAME = "full name"
+HEALTH_OF_PERSON = "a named person's health"
 
-def _unescaped(match: re.Match[str]) -> str:
-    code = match[1]
-    return chr(int(code[1:], 16)) if code[0] == "u" else {"n": "\n", "r": "", "t": " "}.get(code, code)
-
-
-def readable(text: str) -> str:
-    """Without JSON's escapes, at any depth, and with one spelling for each letter, digit and dash."""
-    text = text.replace('\\\\\\"', '"').replace('\\"', '"').replace("\\\\n", "\n").replace("\\n", "\n")
-    text = _ESCAPE.sub(_unescaped, text) if "\\" in text else text
-    if text.isascii():
-        return text
-    # Lower-casing must keep every offset, and would make two letters of the dotted I.
-    return re.sub("[\u2010-\u2015]", "-", unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))).replace(
-        "\u0130", "I"
-    )
+_WORD_OR_AMOUNT = re.compile(r"[a-z_]{0,19}|[\d.]{0,5}|\d+\.\d\d?")
+_EXAMPLE = re.compile(
+    r"(?:such as|e\.g\.|for example|for instance|examples?:|like) ?.{0,200}?(?:\.\s|\n|$)", re.IGNORECASE
+)
 
 
-def as_text(value: Any) -> str:
-    return readable(json.dumps(value, ensure_ascii=False))
+def scan_passage(passage: Passage) -> Findings:
+    lowered = lower_case(passage.text)
+    # Most fields are a word or an amount, which only its key can make a secret.
+    is_plain = _WORD_OR_AMOUNT.fullmatch(lowered)
+    finders = (find_secrets,) if is_plain else (find_numbers, find_people, find_emails, find_secrets)
+    return {value: kind for find in finders for kind, value in find(passage, lowered)}
+
+
+def _named_patients(texts: list[Passage]) -> Findings:
+    """A diagnosis identifies nobody, nor does a name say much. Together they do."""
+    if not HEALTH.search("\n".join(passage.text for passage in texts).lower()):
+        return {}
+    names = [name for passage in texts for name in find_names(passage, lower_case(passage.text))]
+    return dict.fromkeys(names, HEALTH_OF_PERSON)
+
+
+def _recognized(texts: list[Passage], name_model: str) -> Findings:
+    wordy = [passage.text for passage in texts if " " in passage.text or not passage.text.isascii()]
+    return {name: FULL_NAME if " " in name else "name" for name in recognized_names(wordy, name_model)}
+
+
+def _scan_all(texts: list[Passage], name_model: str | None = None) -> Findings:
+    found: Findings = {}
+    for passage in texts:
+        found.update(scan_passage(passage))
+    if name_model:
+        found.update(_recognized(texts, name_model))
+    return found
 
 
 def scan_text(text: str) -> Findings:
-    lowered = text.lower()
-    found = [
-        *find_numbers(text),
-        *find_people(text, lowered),
-        *find_emails(text, lowered),
-        *find_secrets(text, lowered),
-    ]
-    return {value: kind for kind, value in found}
+    texts = passages(text)
+    return _scan_all(texts) | _named_patients(texts)
+
+
+def _without_examples(passage: Passage) -> Passage:
+    is_example = passage.key in ("example", "examples")
+    return passage._replace(text="" if is_example else _EXAMPLE.sub("\n", passage.text))
 
 
 @lru_cache(maxsize=64)
-def _scan_prompt(written: str) -> Findings:
-    return scan_text(readable(written))
+def _scan_prompt(written: str, name_model: str | None) -> Findings:
+    system, tools = map(passages, json.loads(written))
+    # A tool's examples are made up, but a key that is pasted there as one may well work.
+    secrets = {value: kind for value, kind in _scan_all(tools).items() if kind == "secret"}
+    return secrets | _scan_all([*system, *map(_without_examples, tools)], name_model) | _named_patients(system)
 
 
-def scan(session: Json) -> tuple[Findings, Findings]:
-    """What is in the system prompt and the tools, which many sessions share, and what is in all the rest."""
+def scan(session: Json, name_model: str | None = None) -> tuple[Findings, Findings]:
+    """What is in the system prompt and the tools, which many sessions share, and what is in all the rest.
+
+    With a `name_model`, every full name that it recognises is personal too.
+    """
     messages = session["messages"]
     length = int(bool(messages) and messages[0]["role"] in ("system", "developer"))
-    prompt = _scan_prompt(json.dumps([messages[:length], session.get("tools")], ensure_ascii=False))
-    return prompt, scan_text(as_text(session | {"messages": messages[length:], "tools": None}))
+    in_prompt = _scan_prompt(json.dumps([messages[:length], session.get("tools")]), name_model)
+    rest = passages(session | {"messages": messages[length:], "tools": None})
+    return in_prompt, _scan_all(rest, name_model) | _named_patients(rest)
