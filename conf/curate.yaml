@@ -11,6 +11,7 @@ defaults:
 output: ???
 privacy: drop # or pseudonymize
 not_personal: []
+name_model: null # such as dslim/bert-base-NER
 min_difficulty: 4
 default_outcome: null
 artifacts_dir: null

@@ -38,7 +38,7 @@ def main(config: dict[str, Any]) -> None:
             # They hold sessions from before the privacy stage.
             for abandoned in settings.output.glob(WORK_PREFIX + "*"):
                 shutil.rmtree(abandoned)
-            output.write(_curated(settings, reader, funnel), funnel)
+            output.write(_curated(settings, reader, funnel), funnel, reader.files)
             if settings.model.name and funnel.has_hints:
                 _select_hints(settings)
             write_report(settings, funnel)

@@ -77,6 +77,8 @@ def test_an_id_that_the_user_gave_is_not_blamed(curate):
     given = session("given", user("Close TI9."), *update("low", "Error: it is locked", "TI9"), tools=TOOLS)
     kept, _ = curate([*GOOD, given])
     assert "hint" not in kept["given"]["messages"][1]
+    given["messages"][1:] = update("critical", "Error: invalid priority", "TI9")
+    assert curate([*GOOD, given])[0]["given"]["messages"][1]["faulty_span"] == "critical"
 
 
 def test_no_hint_quotes_a_pattern(curate, tmp_path):

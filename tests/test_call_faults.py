@@ -23,6 +23,8 @@ EXCUSED = {
     "permission denied": ["Invalid API key", "Forbidden", "HTTP 403", "rm: Operation not permitted"],
     None: [
         "Unbalanced quotations",
+        "Error: timeout: must be under 60",
+        "Error: Invalid rate limit value",
         "Unknown field 'quota'",
         "Missing required parameter: timeout",
         "FAILED test_rate_limit",

@@ -2,10 +2,11 @@
 
 import pytest
 
+from rwx_lightning.sessions.reader import Reader
 from rwx_lightning.sessions.routing import Treatment, trained_turns
 from rwx_lightning.sessions.schema import Session
 from tests.commands import lines
-from tests.samples import PUBLIC_DATA, answer, session, user
+from tests.samples import PUBLIC_DATA, answer, session, user, write
 from tests.tickets import FIND, TOOLS, exchange, update
 
 
@@ -21,6 +22,22 @@ def without_status(messages):
 @pytest.mark.parametrize(("error", "turns"), [("Error: it is locked", [3]), ("503 Service Unavailable", [1, 3])])
 def test_a_failed_call_is_imitated_only_if_it_was_nobodys_fault(error, turns):
     assert imitated(session("s", user("Go"), *update("low", error), answer("It failed."))) == turns
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<tool_response>\n{"name": "update_ticket", "content": {"error": "bad id"}}\n</tool_response>',
+        "<tool_response>\nError: bad id\n</tool_response>",
+        '{"success": false}',
+        '{"errors": ["bad id"]}',
+        "Failed to update the ticket",
+    ],
+)
+def test_a_failure_with_no_mark_is_not_imitated(tmp_path, text):
+    messages = without_status(exchange("update_ticket", {}, text))
+    ((_, read),) = Reader(write(tmp_path, [session("s", user("Go"), *messages, answer("Sorry."))]))
+    assert list(trained_turns(read)) == [3]
 
 
 def test_a_call_that_could_not_be_parsed_is_not_imitated():
@@ -50,6 +67,8 @@ def test_a_judge_can_clear_a_failed_call(curate, verdict, turns):
         ('{"success": true}', False),
         ('{"success": false}', True),
         ("There is no such tool.", True),
+        ("Allowed tools: find_ticket", True),
+        ('[{"type": "enum", "msg": "Input should be find_ticket"}]', True),
         ("tool must be one of find_ticket, update_ticket", True),
     ],
 )

@@ -91,6 +91,20 @@ def test_the_failed_call_again_and_a_name_that_nobody_gave():
     assert mistake.objection([Function(name="find_ticket", arguments='{"name": "example"}')]) == acceptance.INVENTS
 
 
+@pytest.mark.parametrize(
+    ("arguments", "objection"),
+    [
+        ({"target": {"id": "TI7"}}, None),
+        ({"target": [{"id": "ZZ999"}]}, acceptance.INVENTS),
+        ({"row_id": 42}, acceptance.INVENTS),
+        ({"id": "..."}, acceptance.INVENTS),
+    ],
+)
+def test_an_id_of_any_form_must_be_in_the_conversation(arguments, objection):
+    mistake = Mistake(Session.model_validate(ticket("s") | {"tools": [{"name": "update_ticket"}]}), 3, Suppliers())
+    assert mistake.objection([Function(name="update_ticket", arguments=json.dumps(arguments))]) == objection
+
+
 def test_train_keeps_the_first_wording_that_passes(tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", "rwx_lightning")
     prompts, tokenizer = scripted_teacher(monkeypatch), tiny_tokenizer()

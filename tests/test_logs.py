@@ -233,7 +233,7 @@ def test_tools_and_error_patterns(convert, tmp_path):
     for setting, statuses in [
         ("error_pattern='^Error'", [None, True]),
         ("+error_pattern.search=High", [True, None]),
-        ("+error_pattern.other=High", [None, None]),
+        ("+error_pattern.other=High", [None, True]),
         ("error_pattern=errors.yaml", [None, True]),
     ]:
         (found,) = convert([{"messages": logs.MESSAGES}], setting, "tools=tools.json")

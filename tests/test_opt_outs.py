@@ -1,5 +1,6 @@
 """Opt-outs and personal data stay out of every command's output, the training data and the token cache."""
 
+import gc
 import json
 import os
 import stat
@@ -9,10 +10,13 @@ import pytest
 
 from rwx_lightning import InputError
 from rwx_lightning import convert as convert_command
+from rwx_lightning import curate as curate_command
 from rwx_lightning import preview as preview_command
 from rwx_lightning import review as review_command
 from rwx_lightning.batching import cache
+from rwx_lightning.privacy.opt_outs import OptOuts
 from rwx_lightning.privacy.pseudonyms import key_file
+from rwx_lightning.sessions.schema import Session
 from tests.commands import in_process, lines, refusal
 from tests.harness import prepared, turns_of
 from tests.samples import answer, session, tiny_tokenizer, user, write
@@ -52,11 +56,25 @@ def test_the_list_holds_in_every_command(tmp_path, train, evaluate, model_folder
     assert stat.S_IMODE(page.stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize("text", ["", "\n \n", "[]", '""\r\n'])
+@pytest.mark.parametrize("text", ["", "\n \n", "[]", '""\r\n', "user_id\n", '{"users": []}'])
 def test_an_empty_list_is_refused(tmp_path, text):
     (tmp_path / "users.txt").write_text(text)
     with pytest.raises(InputError, match="names no user"):
         trained_text(tmp_path, PLAIN, opt_out_list="users.txt")
+
+
+@pytest.mark.parametrize("text", ['{"user_id":"leaves"}', '[{"id": "leaves"}]', "users:\n  - leaves", "leaves # asked"])
+def test_a_list_in_another_shape(tmp_path, text):
+    (tmp_path / "users.txt").write_text(text)
+    assert OptOuts(tmp_path / "users.txt").reason(Session.model_validate(PLAIN[2])) == "opted out"
+
+
+def test_an_opt_out_that_convert_met_reaches_the_project(tmp_path):
+    for sessions in (PLAIN, [*PLAIN[:2], PLAIN[2] | {"opted_out": True}]):
+        in_process(convert_command, f"input={write(tmp_path, sessions)}", "output=converted.jsonl")
+        in_process(curate_command, "input=converted.jsonl", "output=curated")
+        in_process(review_command, "action=open", "input=curated/sessions.jsonl", "output=project", "serve=false")
+    assert [row["id"] for row in lines(tmp_path / "project/traces.jsonl")] == ["stays", "also"]
 
 
 def test_the_list_holds_after_the_id_is_hashed(tmp_path, curate):
@@ -81,7 +99,7 @@ def test_training_runs_the_privacy_stage_once(tmp_path, curate):
 
     (cleared,) = curate([PERSONAL], f"not_personal=['{ADDRESS}']")[0].values()
     assert ADDRESS in trained_text(tmp_path, [cleared])
-    cleared["messages"][-1]["content"] += " Changed since."
+    cleared["messages"][-1]["reasoning_content"] = "Added since."
     assert ADDRESS not in trained_text(tmp_path, [*PLAIN, cleared])
     (unchecked,) = curate([PERSONAL], "privacy=none")[0].values()
     assert ADDRESS not in trained_text(tmp_path, [*PLAIN, unchecked])
@@ -92,6 +110,7 @@ def test_the_token_cache_keeps_only_what_is_current(tmp_path, monkeypatch):
         return {path.parent for path in tmp_path.glob("cache/*/tokens.arrow")}
 
     def prepare(sessions, folder=tmp_path, **options):
+        gc.collect()  # An entry is kept while a data module reads it.
         return prepared(folder, sessions, tiny_tokenizer(), cache_dir=tmp_path / "cache", **options).store.path.parent
 
     both = {prepare(PLAIN), prepare(PLAIN, focus="turn")}
@@ -108,6 +127,9 @@ def test_the_token_cache_keeps_only_what_is_current(tmp_path, monkeypatch):
     os.utime(first, (0, 0))
     assert {prepare(PLAIN, other)} == entries()
     monkeypatch.setattr(cache, "MAX_BYTES", 1)
+    running = prepared(other, PLAIN, tiny_tokenizer(), cache_dir=tmp_path / "cache")
+    assert {prepare(PLAIN[:2]), running.store.path.parent} == entries()
+    del running
     assert {prepare(PLAIN[:2])} == entries()
 
 

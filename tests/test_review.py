@@ -129,7 +129,9 @@ def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, trai
             ("rft", FILES[0], "mistakes", 0),
         ]
     ):
-        (row,) = rows(train(f"+experiment={experiment}", f"data.path=out/{name}", "trainer.max_epochs=1", run_dir=f"run{number}"))
+        (row,) = rows(
+            train(f"+experiment={experiment}", f"data.path=out/{name}", "trainer.max_epochs=1", run_dir=f"run{number}")
+        )
         assert (row[f"train/{counted}"], row["train/grad_norm"] > 0) == (count, True)
     for name in FILES:  # They hold the same pairs, in the same context, and no stale observation.
         for (_, found), ours in zip(Reader(tmp_path / "out" / name), (first, second), strict=True):
@@ -146,7 +148,7 @@ def test_potatos_own_projects(review, tmp_path, name):
     review("action=collect", f"input={export}", "output=from_export")
     sessions, again = (lines(tmp_path / folder / "sessions.jsonl") for folder in ("out", "from_export"))
     assert {one["id"]: one for one in sessions} == {one["id"]: one for one in again}
-    assert len(sessions) == 14
+    assert len(sessions) == 13  # One more edit follows an edited call.
 
 
 def annotate(project, changes, name="typo", person="first"):

@@ -81,7 +81,11 @@ def test_a_scripted_hint_names_the_fix_and_a_placebo_is_another_turns():
     def hints():
         return [[(m["hint"], m["faulty_span"]) for m in s["messages"] if "hint" in m] for s in sessions]
 
-    value, call = f'Set "priority": "{right}".', "Call update_ticket now."
+    arguments = json.dumps(json.loads(update.split("\n")[1])["arguments"])
+    value, call = (
+        f'The user wants "priority": "{right}". Call update_ticket with {arguments}',
+        "Call update_ticket now.",
+    )
     assert hints() == [[], [(value, wrong)], [(call, "All")]]
     sessions = list(with_placebos(sessions, 0))
     assert hints() == [[], [(call, wrong)], [(value, "All")]]

@@ -39,7 +39,9 @@ def _mistake(turn: Json, tool: str, wanted: Json, is_retry: bool) -> tuple[str, 
         if name not in wanted:
             return whole_call, Quote(name, "")
         if json.dumps(value).lower() != json.dumps(wanted[name]).lower():
-            return f'Set "{name}": {json.dumps(wanted[name])}.', quote_value(given, [name])
+            # Said twice, the fix is all but certain for the teacher, so the gate stays open until it is learned.
+            fix = f'The user wants "{name}": {json.dumps(wanted[name])}. Call {tool} with {json.dumps(wanted)}'
+            return fix, quote_value(given, [name])
     if wanted.keys() - given.keys():
         return whole_call, Quote(json.dumps(given)[-2:], "")
     return None

@@ -1,9 +1,12 @@
 """Keep the token cache small, and free of text that has left its log."""
 
+import fcntl
 import json
+import os
 import re
 import shutil
 import time
+import weakref
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +36,19 @@ def lock_of(entry: Path) -> FileLock:
     return FileLock(entry.with_suffix(".lock"))
 
 
+def hold(tokens: Path, reader: object) -> None:
+    """Keep an entry from being pruned while `reader` lives."""
+    descriptor = os.open(tokens, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    weakref.finalize(reader, os.close, descriptor)
+
+
+def _remove_unless_held(entry: Path) -> None:
+    with (entry / "tokens.arrow").open("r+b") as tokens, suppress(BlockingIOError):
+        fcntl.flock(tokens, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(entry)
+
+
 def prune(cache_dir: Path, current: Path, origin: Origin) -> None:
     """Remove the entries that `current` supersedes, that have lost their log, or that were used longest ago."""
     current.touch()
@@ -42,7 +58,7 @@ def prune(cache_dir: Path, current: Path, origin: Origin) -> None:
         with suppress(OSError, Timeout), lock_of(entry).acquire(blocking=False):  # Another run may be at work on it.
             size = sum(file.stat().st_size for file in entry.iterdir())
             if entry != current and (size > room or _is_idle(entry) or _is_outdated(entry, origin)):
-                shutil.rmtree(entry)
+                _remove_unless_held(entry)
             else:
                 room -= size
     for verdicts in cache_dir.glob(f"{VERDICTS}/*"):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rwx_lightning.batching import cache
 from rwx_lightning.batching.encoder import Tokens
 from rwx_lightning.batching.paths import Segment, Span, Turn, shared_length
 from rwx_lightning.sessions.schema import Session
@@ -80,6 +81,7 @@ def _row(session: Session, segments: list[Segment]) -> dict[str, Any]:
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
+        cache.hold(path, self)
         self._table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
         self.ce_tokens: np.ndarray = self._table["ce_tokens"].to_numpy()
         self.kl_tokens: np.ndarray = self._table["kl_tokens"].to_numpy()

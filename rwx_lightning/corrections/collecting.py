@@ -17,7 +17,7 @@ from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.files import new_file
 from rwx_lightning.formats import Stored
 from rwx_lightning.privacy.gate import mark_cleared, was_cleared
-from rwx_lightning.privacy.scan import readable, scan_text
+from rwx_lightning.privacy.scan import scan_text
 from rwx_lightning.reports.page import counted, write_page
 from rwx_lightning.sessions.consent import opts_out
 from rwx_lightning.sessions.edits import changes_calls, corrected_turn, edits_of, with_correction
@@ -157,9 +157,7 @@ def _json(value: Json, indent: int | None = None) -> bytes:
 def _cleared_like(original: Session, correction: Json, turn: Message) -> Json:
     """A correction of a cleared session is cleared too, unless the person wrote personal data that was not in it."""
     written = turn.model_dump_json(include={"content", "reasoning_content", "tool_calls"})
-    if not was_cleared(original) or any(
-        value not in original.line().decode() for value in scan_text(readable(written))
-    ):
+    if not was_cleared(original) or any(value not in original.line().decode() for value in scan_text(written)):
         return correction
     mark_cleared(session := Session.model_validate(correction))
     return session.model_dump(exclude_unset=True)

@@ -42,7 +42,10 @@ class Pipeline:
     def __init__(self, settings: CurateSettings, precedents: Precedents) -> None:
         self._settings, self._precedents = settings, precedents
         self._gate = Gate(
-            "drop" if settings.privacy == "none" else settings.privacy, settings.opt_out_list, settings.not_personal
+            "drop" if settings.privacy == "none" else settings.privacy,
+            settings.opt_out_list,
+            settings.not_personal,
+            settings.name_model,
         )
         self.opt_outs = self._gate.opt_outs
         self._pseudonyms = Pseudonyms.existing()

@@ -51,10 +51,6 @@ class Funnel:
     def kept(self) -> int:
         return self._stages[None]
 
-    @property
-    def unanswered(self) -> int:
-        return self._dropped_for(JUDGE_FAILED)
-
     def why_nothing_is_kept(self, settings: CurateSettings) -> str:
         """The commonest reason, after the setting that would keep those sessions."""
         reason, _ = self.reasons.most_common(1)[0]

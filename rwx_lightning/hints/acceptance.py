@@ -19,6 +19,7 @@ INVENTS = "invents a value"
 CONTRADICTS = "contradicts the session's recovery"
 FOLLOWS_ORDER = "picks a value by its place in the list"
 
+_THE_TOOL: Argument = ("", "")
 _ID = re.compile(r"(^|_)(ids?|IDs?)$|[a-z](Id|ID)s?$")
 
 
@@ -62,8 +63,10 @@ class Mistake:
         told = next(told for index, _, told in replay(self.session) if index == self.turn)
         copied = self.copied_arguments()
         for (tool, name), value in _values(calls):
-            must_be_given = (tool, name) in copied or _ID.search(name)
-            if must_be_given and not self._is_listed(tool, name) and not all(map(told.holds, texts_of(value))):
+            if self._is_listed(tool, name):
+                continue
+            texts = [*_ids_in(name, value), *(texts_of(value) if (tool, name) in copied else ())]
+            if not all(map(told.holds, texts)):
                 return True
         return False
 
@@ -76,11 +79,16 @@ class Mistake:
     def _choices(self, calls: list[Function]) -> dict[Argument, Any]:
         """The listed values that the teacher chose where the recorded turn did not."""
         recorded = list(_values(self._recorded))
-        return {
+        choices = {
             argument: value
             for argument, value in _values(calls)
             if self._is_listed(*argument) and (argument, value) not in recorded
         }
+        if self.tools.schemas and any(
+            call.name not in self.tools.schemas for call in self._recorded
+        ):  # Its hint lists the tools.
+            choices[_THE_TOOL] = [call.name for call in calls]
+        return choices
 
     def _recovery(self) -> dict[Argument, Any]:
         """The values of each tool's next call that worked. In a failed session they may be wrong too."""
@@ -93,13 +101,24 @@ def in_reverse_order(session: Session, hint: str) -> tuple[Session, str]:
     """The session's tools and the hint, with every list of allowed values turned round."""
     tools = json.loads(json.dumps(session.tools))
     lists = list(_enums(tools))
-    turned = {listed(values): listed(values[::-1]) for values in lists}
+    turned = {listed(values): listed(values[::-1]) for values in [*lists, list(toolbox(session).schemas)]}
     for values in lists:
         values.reverse()
-    if turned:
-        any_list = "|".join(map(re.escape, sorted(turned, key=len, reverse=True)))
-        hint = re.sub(any_list, lambda match: turned[match[0]], hint)
+    any_list = "|".join(map(re.escape, sorted(turned, key=len, reverse=True)))
+    hint = re.sub(any_list, lambda match: turned[match[0]], hint)
     return session.model_copy(update={"tools": tools}), hint
+
+
+def _ids_in(name: str, value: Any) -> Iterator[str]:
+    """The values under a name such as `id` or `order_ids`, at any depth."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _ids_in(key, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _ids_in(name, item)
+    elif _ID.search(name) and value is not None:
+        yield str(value)
 
 
 def _enums(schema: Any) -> Iterator[list[Any]]:

@@ -18,9 +18,10 @@ from rwx_lightning.hints.verdicts import PASSED, VerdictCache
 from rwx_lightning.learning import continuing
 from rwx_lightning.learning.backbone import Backbone
 from rwx_lightning.learning.continuing import Draft, Gathered
+from rwx_lightning.sessions.hinting import is_made_by_rule
 from rwx_lightning.sessions.schema import Function, Session
 
-CANNOT_TRY = "cannot be tried, as the turn is too long or the template's calls cannot be read"
+CANNOT_TRY = "cannot be tried, as the turn is too long, or its span or calls cannot be found in this template"
 
 _SPARE_TOKENS = 128  # The teacher may write this many more than twice the rest of the recorded turn.
 
@@ -115,6 +116,9 @@ class HintCheck:
         turn = self._sessions.hinted_turns(session, {mistake.turn: hint}).get(mistake.turn)
         if not (syntax and turn and turn.teacher):
             return None
+        message = session.messages[mistake.turn]
+        if is_made_by_rule(message) and message.faulty_span and len(turn.faulty) == len(turn.targets):
+            return None  # This template writes the span otherwise, and a rule's hint does harm on a whole turn.
         sound = turn.faulty.start
         prompt = turn.teacher.path[: turn.teacher.start + sound]
         limit = 2 * (len(turn.targets) - sound) + _SPARE_TOKENS

@@ -1,18 +1,28 @@
-"""`curate`'s list of dropped sessions. Through it, a later command learns which of them have opted out."""
+"""Lists of dropped sessions, through which a later command learns which of them have opted out."""
 
 import json
 from pathlib import Path
 
 from rwx_lightning.errors import blaming
 from rwx_lightning.privacy.opt_outs import OPTED_OUT
-from rwx_lightning.sessions.schema import Json
 
 DROPPED = "dropped.jsonl"
 
 
-def dropped_row(name: str, reason: str, pseudonym: str | None) -> Json:
+def list_beside(converted: Path) -> Path:
+    """Where `convert` names the sessions that it left out of a file. It is hidden, so as not to be read as a log."""
+    return converted.with_name(f".{converted.name}.{DROPPED}")
+
+
+def lists_in(folder: Path) -> list[Path]:
+    """`curate`'s, and `convert`'s."""
+    return [*folder.glob(DROPPED), *folder.glob(f".*.{DROPPED}")]
+
+
+def dropped_row(name: str, reason: str, pseudonym: str | None) -> bytes:
     """`pseudonym` is the id under which an earlier run may have kept the session."""
-    return {"id": name, "reason": reason} | ({"pseudonym": pseudonym} if pseudonym else {})
+    row = {"id": name, "reason": reason} | ({"pseudonym": pseudonym} if pseudonym else {})
+    return json.dumps(row).encode() + b"\n"
 
 
 def opted_out_ids(path: Path) -> set[str]:

@@ -11,17 +11,19 @@ from rwx_lightning.sessions.schema import Session
 OPTED_OUT = "opted out"
 NO_USER_ID = "no user id to check against the opt-out list"
 
+_HEADING = re.compile(r"(opted[ _]?out[ _]?)?(users?|e-?mails?)?[ _]?(ids?)?:?|date|reason", re.IGNORECASE)
+
 
 def _read_users(path: Path) -> set[str]:
-    """An id a line. In a table every cell counts, which can only drop more."""
+    """An id a line. In a table, JSON or YAML every cell counts, which can only drop more."""
     with blaming(f"opt_out_list: cannot read {path}", "name a UTF-8 file with a user id a line"):
         text = path.read_text(encoding="utf-8-sig")
     if "\0" in text:
         raise InputError(f"opt_out_list: {path} is not UTF-8 text; save it so, with a user id a line.")
-    cells = [*text.splitlines(), *re.split(r"[,;\t\n\[\]]", text)]
+    cells = [*text.splitlines(), *re.split(r"""[,;\t\n\[\]{}]|": ?|: |\s#|(?m:^\s*- )""", text)]
     users = {cell.strip().strip("\"'").strip() for cell in cells}
     users = {user for user in users if re.search(r"\w", user)}
-    if not users:
+    if all(_HEADING.fullmatch(word) for user in users for word in re.findall(r"[\w-]+", user)):
         raise InputError(
             f"opt_out_list: {path} names no user, as after a failed export; fill it, or leave the key out."
         )

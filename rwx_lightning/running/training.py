@@ -132,7 +132,8 @@ def _next_command(settings: TrainSettings, overrides: list[str], has_corrections
         return f"Next, train on your own sessions: {_command(overrides, **own)}"
     if not has_corrections:
         logs = shlex.quote(f"input={_for_hydra(str(settings.data.path))}")
-        return f"Next, find mistakes and write their hints: python -m rwx_lightning.curate {logs} output=FOLDER"
+        judged = "output=FOLDER judge=openai judge.model=NAME"
+        return f"Next, have a judge write hints: python -m rwx_lightning.curate {logs} {judged}"
     if settings.loss.kl_weight > 0 and settings.loss.imitate:
         baseline = {"loss.lambda": 0, "run_dir": None}
         return f"Next, train the matched baseline without corrections: {_command(overrides, **baseline)}"

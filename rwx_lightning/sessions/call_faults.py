@@ -8,19 +8,21 @@ from typing import NamedTuple
 from rwx_lightning.sessions.excuses import nobodys_fault
 from rwx_lightning.sessions.normalise import decoded, json_object
 from rwx_lightning.sessions.schema import Function, Message, Session
+from rwx_lightning.sessions.spans import occurrences
 from rwx_lightning.sessions.suppliers import Suppliers, Told, replay, texts_of
 from rwx_lightning.sessions.toolbox import Fault, Toolbox, calling, quote_name, quote_value, toolbox
 
 OTHER = "other"
 
-_STATUS_FIELD = re.compile(r"err|fail|status|message|detail|reason|^(ok|success|code|result)$", re.IGNORECASE)
+_STATUS_FIELD = re.compile(r"err|fail|status|message|msg|detail|reason|^(ok|success|code|result)$", re.IGNORECASE)
 _UNSET: tuple[object, ...] = (None, "", [], {})
 _COMPLAINT = re.compile(
     r"error|exception|fail|invalid|unknown|unsupported|unexpected|unrecogni[sz]ed|reject|missing|required|wrong"
-    r"|\b(bad|must|expected|cannot|unable|not|no such|usage|(ok|success) false)\b|n't\b",
+    r"|\b(bad|must|should|allowed|valid|one of|expected|cannot|unable|not|no such|usage|(ok|success) false)\b|n't\b",
     re.IGNORECASE,
 )
-_NOT_FOUND = re.compile(r"not[ _]found|no such|unknown|(not|n't) exist|invalid", re.IGNORECASE)
+_NOT_FOUND = re.compile(r"not[ _]found|no such|(not|n't) exist", re.IGNORECASE)
+_INVALID = re.compile(r"unknown|invalid", re.IGNORECASE)
 
 
 class CheckedCall(NamedTuple):
@@ -38,8 +40,8 @@ def _worked(result: Message | None) -> bool:
     if result is None or result.is_error is not None:
         return result is not None and not result.is_error
     content = decoded(result.content or "")
-    if isinstance(content, list):
-        return True
+    if isinstance(content, list):  # Of records, or of a validator's complaints.
+        content = content[0] if content and isinstance(content[0], dict) else ""
     if isinstance(content, dict):  # A record may say anything. Only these fields speak of the call.
         stated = [key for key, value in content.items() if _STATUS_FIELD.search(key) and value not in _UNSET]
         content = " ".join(f"{key} {content[key]}" for key in stated)
@@ -68,8 +70,10 @@ class Precedents:
 
 
 def _departure(call: Function, fault: Fault) -> tuple[str, ...]:
-    """The hint names the argument and the rule. Of a list's values, each is accepted or refused on its own."""
-    value = fault.quote.span if fault.kind in ("enum", "range", "format", "unknown argument") else ""
+    """The hint names the argument and the rule. A tool that takes "6" takes "7" too, but not "six"."""
+    value = "" if fault.kind == "missing argument" else fault.quote.span
+    if fault.kind == "type":
+        value = re.sub(r"\d+", "0", value)
     return call.name, fault.hints[0], hashlib.sha256(value.encode(errors="replace")).hexdigest()
 
 
@@ -117,7 +121,7 @@ def _with_look_ups(
     if not isinstance(arguments, dict):
         return faults
     is_well_formed = json_object(call.arguments) is not None
-    is_not_found = bool(result and _NOT_FOUND.search(result.content or ""))
+    error = result.content or "" if result and not faults else ""  # A broken schema explains the failure already.
     for argument in dict.fromkeys([*arguments, *tools.required(call.name)]):
         supplier = suppliers.tool_for(call.name, argument)
         if supplier is None or (tools.schemas and supplier not in tools.schemas):
@@ -128,6 +132,7 @@ def _with_look_ups(
         is_missing = argument not in arguments
         is_malformed = not is_well_formed or any(fault.argument == argument for fault in faults)
         is_invented = not all(map(told.holds, texts))
+        is_not_found = _NOT_FOUND.search(error) or (_INVALID.search(error) and occurrences(argument, error))
         # The user may have given a sound id, for a call that failed for another reason.
         if not (is_missing or is_malformed or is_invented or is_not_found):
             continue

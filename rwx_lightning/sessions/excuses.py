@@ -41,10 +41,12 @@ _EXCUSES = {
     ],
 }
 _PATTERNS = {kind: re.compile("|".join(patterns)) for kind, patterns in _EXCUSES.items()}
+_BAD_ARGUMENT = re.compile(r"\binvalid\b|\bmust be\b")  # As in `timeout: must be under 60`.
 
 
 def nobodys_fault(result: Message) -> str | None:
     """The start and the end of a result say why it failed; the middle may be any file or log."""
     text = result.content or ""
     text = (text if len(text) < 600 else f"{text[:300]}\n{text[-300:]}").strip().lower()
-    return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(text)), None)
+    excuse = next((kind for kind, pattern in _PATTERNS.items() if pattern.search(text)), None)
+    return None if excuse == INFRASTRUCTURE and _BAD_ARGUMENT.search(text) else excuse

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rwx_lightning.sessions.normalise import decoded
+from rwx_lightning.sessions.normalise import as_text, decoded
 from rwx_lightning.sessions.schema import Message, Session, ToolCall
 
 Patterns = Mapping[str, re.Pattern[str] | None]  # By tool, and under "default" for the others.
@@ -22,6 +22,7 @@ _LEADING_ERROR = re.compile(
         (?! (?i: [ ](?:rate|count|budget|bar|margin|log|handling|report|summary)s?\b ) )
       | (?:\w+\.){0,8} (?:[A-Z]\w{0,80})? (?:Error|Exception) (?: :\s | \( | \s*$ )  # `KeyError: 'id'`
       | Exception[ ]in[ ]thread
+      | (?i: failed[ ]to[ ] )
       | (?i: an[ ](?:unexpected[ ])?error[ ](?:has[ ])?occurred )
       | \{'error':[ ](?: ['"]\w | \{' | True )  # A dictionary that Python printed.
     )
@@ -30,16 +31,18 @@ _LEADING_ERROR = re.compile(
 )
 _TRACEBACK = "Traceback (most recent call last):"
 _LINES_AFTER_FRAMES = 4  # The exception's message, and a shell's note of the exit code.
+_MAY_REPORT = re.compile(r'rror|"success"|"ok"|[Ff]ail')
 _NOT_SET = ("", "none", "null", "false", "0", "ok", "success", "no error", "n/a")
 
 
 def looks_failed(text: str) -> bool:
     """The ordinary forms: a leading `Error`, a JSON object whose `error` is set, and a traceback."""
+    text = text.removeprefix("<tool_response>").removesuffix("</tool_response>")
     has_traceback = _TRACEBACK in text
     if _LEADING_ERROR.match(text) or (has_traceback and _ends_in_traceback(text)):
         return True
     # Most results are JSON, and few are worth parsing.
-    fields = decoded(text) if has_traceback or "rror" in text else None
+    fields = decoded(text) if has_traceback or _MAY_REPORT.search(text) else None
     return isinstance(fields, dict) and _reports_failure(fields)
 
 
@@ -55,6 +58,12 @@ def _ends_in_traceback(text: str) -> bool:
 def _reports_failure(fields: dict[str, Any]) -> bool:
     if any(_is_set(fields.get(key)) for key in ("error", "Error", "is_error", "isError")):
         return True
+    if isinstance(fields.get("errors"), list) and _is_set(fields["errors"]) and not fields.get("data"):
+        return True
+    if fields.get("success") is False or fields.get("ok") is False:
+        return True
+    if fields.keys() == {"name", "content"}:  # Hermes wraps a result so.
+        return looks_failed(as_text(fields["content"]))
     streams = (fields.get(key) for key in ("stderr", "output", "traceback"))
     return fields.get("status") == "error" or any(_ends_in_traceback(str(stream)) for stream in streams)
 
@@ -69,9 +78,12 @@ def _is_set(error: Any) -> bool:
     return isinstance(error, int) and error != 0  # A fraction is a measurement, not a code.
 
 
+def _tool_of(call: ToolCall | None, result: Message) -> str:
+    return (call.function.name if call else result.name) or ""
+
+
 def _pattern_for(patterns: Patterns, call: ToolCall | None, result: Message) -> re.Pattern[str] | None:
-    tool = call.function.name if call else result.name
-    return patterns.get(tool or "", patterns.get("default"))
+    return patterns.get(_tool_of(call, result), patterns.get("default"))
 
 
 def mark_failures(session: Session, patterns: Patterns) -> bool:
@@ -82,7 +94,7 @@ def mark_failures(session: Session, patterns: Patterns) -> bool:
             continue
         text = result.content or ""
         has_failed = is_ordinary_failure = looks_failed(text) and not getattr(result, OVERRIDDEN, False)
-        if patterns:
+        if patterns.keys() & {"default", _tool_of(call, result)}:
             pattern = _pattern_for(patterns, call, result)
             has_failed = bool(pattern and pattern.search(text))
         if has_failed:
@@ -99,9 +111,11 @@ def counted_results(session: Session, patterns: Patterns) -> list[tuple[ToolCall
     Where a session records its successes, a result with no status is unknown, unless `error_pattern` covers its tool.
     """
     results = [(call, result) for _, call, result in session.results()]
-    counts_all = not patterns and not any(result.is_error is False for _, result in results)
+    counts_all = "default" not in patterns and not any(result.is_error is False for _, result in results)
     return [
         (call, result)
         for call, result in results
-        if counts_all or result.is_error is not None or _pattern_for(patterns, call, result)
+        if (counts_all and _tool_of(call, result) not in patterns)
+        or result.is_error is not None
+        or _pattern_for(patterns, call, result)
     ]

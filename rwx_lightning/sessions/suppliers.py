@@ -55,7 +55,7 @@ class Told:
         return [tool for tool, given in self._by_tool.items() if words <= given]
 
     def holds(self, text: str) -> bool:
-        return self.by_people(text) or bool(self.tools_that_gave(text))
+        return bool(_words(text) and (self.by_people(text) or self.tools_that_gave(text)))
 
     def has_result_of(self, tool: str) -> bool:
         return tool in self._by_tool

@@ -24,6 +24,7 @@ class StageSettings(Settings):
 class CurateSettings(ConvertSettings):
     privacy: Privacy
     not_personal: list[str]
+    name_model: str | None
     min_difficulty: int = Field(ge=1, le=5)
     default_outcome: Outcome | None
     artifacts_dir: UserPath | None
