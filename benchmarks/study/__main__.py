@@ -17,7 +17,6 @@ PRESETS = {
 }
 SEEDS = (0, 1, 2)  # Of the headline. The other arms take the first.
 RFT, OPSD = "+experiment=rft", "+experiment=opsd"
-ABLATIONS: dict[str, tuple[str, ...]] = {}
 
 
 def arm(loop: Loop, name: str, seed: int, data: Path, start: Path | None, *overrides: str) -> None:
@@ -30,26 +29,23 @@ def at_once(tasks: list[partial]) -> list:
         return list(pool.map(lambda task: task(), tasks))
 
 
-def run_arms(loop: Loop, with_ablations: bool) -> None:
+def run_arms(loop: Loop) -> None:
     """Round 1 starts from the stock model, with hints by rule. Round 2 starts from its RFT, with scripted hints."""
     by_rule, _ = at_once([partial(loop.with_rule_hints, 0), partial(loop.test, "stock@0", None, 0)])
     first_round = {"rft": (by_rule, RFT), "opsd": (by_rule, OPSD), "placebo": (loop.with_placebos(0), OPSD)}
+    first_round["post"] = by_rule, "+experiment=opsd_post"
     at_once([partial(arm, loop, name, 0, data, None, recipe) for name, (data, recipe) in first_round.items()])
 
     start = loop.folder / "train-rft@0"
     data = at_once([partial(loop.with_fix_hints, start, seed) for seed in SEEDS])
-    arms = [(name, seed, (recipe,)) for seed in SEEDS for name, recipe in (("rft_2", RFT), ("opsd_2", OPSD))]
-    arms.append(("post_2", 0, ("+experiment=opsd_post",)))
-    if with_ablations:
-        arms += [(name, 0, overrides) for name, overrides in ABLATIONS.items()]
-    at_once([partial(arm, loop, name, seed, data[seed], start, *overrides) for name, seed, overrides in arms])
+    arms = [(name, seed, recipe) for seed in SEEDS for name, recipe in (("rft_2", RFT), ("opsd_2", OPSD))]
+    at_once([partial(arm, loop, name, seed, data[seed], start, recipe) for name, seed, recipe in arms])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--preset", choices=PRESETS, default="cpu")
     parser.add_argument("--split", choices=("dev", "test"), default="dev", help="run test once, and never tune on it")
-    parser.add_argument("--ablations", action="store_true", help="add variants of the recipe, with one seed")
     parser.add_argument("--folder", type=Path, help="outputs/study-PRESET by default")
     options = parser.parse_args()
     preset = PRESETS[options.preset]
@@ -60,7 +56,7 @@ def main() -> None:
         parser.error(f"{loop.folder} was begun with other settings; name a new --folder")
     begun.write_text(settings)
 
-    run_arms(loop, options.ablations)
+    run_arms(loop)
     is_headline = (options.preset, options.split) == ("cpu", "dev")
     results.write(loop, (RESULTS if is_headline else loop.folder) / "study.json")
 

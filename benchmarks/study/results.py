@@ -18,12 +18,12 @@ ARMS = {
     "rft": "RFT",
     "opsd": "OPSD, hints by rule",
     "placebo": "OPSD, placebo hints",
+    "post": "The post's recipe, hints by rule",
     "rft_2": "Round 2: RFT",
     "opsd_2": "Round 2: OPSD, scripted hints",
-    "post_2": "Round 2: the post's recipe, scripted hints",
 }
 SETS = {"tasks": "Held-out tasks", "tools": "Unseen tools"}
-_COMPARED = {"rft": ("opsd", "placebo"), "rft_2": ("opsd_2", "post_2")}
+_COMPARED = {"rft": ("opsd", "placebo", "post"), "rft_2": ("opsd_2",)}
 
 
 def _figures(found: Json, path: Path) -> Json:
