@@ -81,7 +81,10 @@ def test_the_stage_uses_no_network(curate, monkeypatch):
     assert len(curate(list(PLACES.values()), "privacy=pseudonymize")[0]) == len(PLACES)
 
 
-@pytest.mark.parametrize(("name", "recall", "clean_dropped"), [("development", 0.98, 0.02), ("held_out", 0.91, 0.11)])
+@pytest.mark.parametrize(
+    ("name", "recall", "clean_dropped"),
+    [("development", 0.98, 0.02), ("hard_cases", 0.85, 0.16), ("held_out", 0.93, 0.11)],
+)
 def test_the_model_labelled_sets(name, recall, clean_dropped):
     """The held-out bounds leave slack around the documented score, so that no rule is ever tuned to meet them."""
     found = measure(ROOT / f"tests/privacy/{name}.jsonl")

@@ -19,7 +19,7 @@ _NO_MAIL_ENDING = re.compile(r"png|jpe?g|gif|svg|webp|js|ts|css|json|service|loc
 _CODE = re.compile(
     r".*@ ?(self|np|torch|jnp)\..*|\w ?@ ?\w\..*|.* @ .*\.(?!com$|net$|org$|edu$)\w+"
 )  # A matrix product.
-_MACHINE = re.compile(r"(git|root|ubuntu|ec2-user|no-?reply|do-?not-?reply)@.*|.*\.gserviceaccount\.com")
+_MACHINE = re.compile(r"(git|root|ubuntu|ec2-user)@.*|.*not?-?reply.*|.*\.gserviceaccount\.com")
 # A login is told by its place in a URL or in a command, never by a word elsewhere in the sentence.
 _BEFORE_LOGIN = re.compile(
     r"(://([^\s/\"',:]*:[^\s/\"']*)?|(?i:message-id|in-reply-to): <"

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from rwx_lightning.privacy.passages import Passage
+from rwx_lightning.privacy.spelling import lower_case
 from rwx_lightning.privacy.vocabulary import ADDRESS, PUBLIC_PLACE, PUBLIC_ROLE, any_of
 
 _WORD = r"[A-ZÀ-ÞА-ЯЁ][^\W\d_]{0,24}(?:['-][^\W\d_]{2,24})?"
-NAME = rf"{_WORD}(?: (?:(?:van|von|de|der|da|di|del|[A-Z]\.) ){{0,2}}{_WORD}){{1,2}}"
-_FULL_NAME = re.compile(NAME)
+_NAME = rf"{_WORD}(?: (?:(?:van|von|de|der|da|di|del|[A-Z]\.) ){{0,2}}{_WORD}){{1,2}}"
+_FULL_NAME = re.compile(_NAME)
 _NAME_BEFORE = re.compile(
-    rf"\b({NAME})[\"']?(?:,|\n| -| \||\t|;|(?:,? \w+){{0,2}} at| \()[\s\"']*(?:\w+ )?(?:[\d/]+,? )?$"
+    rf"\b({_NAME})[\"']?(?:,|\n| -| \||\t|;|(?:,? \w+){{0,2}} at| \()[\s\"']*(?:\w+ )?(?:[\d/]+,? )?$"
 )
 _INTRODUCTION = any_of("""
     name is, name:, i am, i'm, this is, ich heiße, ich bin, me llamo, soy, m'appelle, dear, customer,
@@ -44,7 +45,8 @@ def name_before(text: str) -> str | None:
     return name[1] if name and _is_name(name[1]) else None
 
 
-def _written_names(text: str, lowered: str) -> Iterator[str]:
+def _written_names(text: str) -> Iterator[str]:
+    lowered = lower_case(text)
     for cue in _INTRODUCTION.finditer(lowered):
         if name := _FULL_NAME.match(text, cue.end() + 1):
             yield name[0]
@@ -53,13 +55,13 @@ def _written_names(text: str, lowered: str) -> Iterator[str]:
             yield text[match.start(1) : match.end()]
 
 
-def find_names(passage: Passage, lowered: str) -> list[str]:
+def find_names(passage: Passage) -> list[str]:
     text = passage.text
-    if len(text) <= 60 and _NAME_KEY.search(passage.key):
+    if passage.key.endswith("name") and len(text) <= 60 and _NAME_KEY.search(passage.key):
         return [text]
     if " " not in text:
         return []
-    names = list(_written_names(text, lowered))
+    names = list(_written_names(text))
     if _may_hold_full_name(passage.key, passage.record) and _FULL_NAME.fullmatch(text):
         names.append(text)
     return list(filter(_is_name, names))

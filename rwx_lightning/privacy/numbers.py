@@ -14,11 +14,11 @@ from stdnum.kr import rrn
 
 from rwx_lightning.privacy.passages import Passage
 from rwx_lightning.privacy.phones import is_international, is_national
-from rwx_lightning.privacy.vocabulary import as_words, label_of_key, last_label
+from rwx_lightning.privacy.vocabulary import NEXT_NOUN, as_words, label_of_key, last_label
 
 _SEVERAL_DIGITS = re.compile(r"\d(?:\d{3}|(?:\D{0,3}\d){4})")
 _NUMBER = re.compile(
-    r"[+(\d](?:(?<![\w-].)|(?<=%B.))(?<!\d\..)(?!(?<=\+) )(?:(?<=\()\+\d)?(?:(?:[ ./-]|\) ?|\)-| ?\(| [/-] )?\d){4,30}"
+    r"[+(\d](?<![\w-].)(?<!\d\..)(?!(?<=\+) )(?:(?<=\()\+\d)?(?:(?:[ ./-]|\) ?|\)-| ?\(| [/-] )?\d){4,30}"
     r"(?![\d@]|[a-wyzA-Z_]|[.:-]\d|,\d{3}\b(?![.,\d]))",
     re.ASCII,
 )
@@ -29,12 +29,14 @@ _CODE = re.compile(
 _IBAN_START = re.compile(r"(?<![a-z\d])[a-z]{2}\d\d(?:[ -]?[a-z\d]){11,30}", re.ASCII)
 _DIGIT_WORDS = "(?:zero|oh|one|two|three|four|five|six|seven|eight|nine|double)"
 _SPOKEN = re.compile(rf"\b{_DIGIT_WORDS}(?:[ ,-]{{1,2}}{_DIGIT_WORDS}){{6,20}}\b")
-_NO_IDENTIFIER = re.compile(  # A date, a span of years, a decimal or an IP address.
+_NO_IDENTIFIER = re.compile(  # A date, a range, a decimal or an IP address.
     r"(19|20)\d\d[-/.]\d\d?[-/.]\d\d?( .*)?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d( .*)?|(19|20)\d\d ?- ?(19|20)\d\d"
-    r"|\+?\d+\.\d+|\d{1,3}(\.\d{1,3}){3}"
+    r"|\d+000 ?- ?\d+000|\+?\d+\.\d+|\d{1,3}(\.\d{1,3}){3}(/\d\d?)?"
 )
-_CARD_GROUPS = re.compile(
-    r"(?<!\d)(?:\d{4}([ .-])\d{4}\1\d{4}\1\d{4}(?:\1\d{3})?|\d{4}[ -]\d{6}[ -]\d{4,5}|\d{14,19})(?!\d)"
+_CARD = re.compile(
+    r"\d(?:(?<![\w-].)|(?<=%B.))(?<!\d\..)"  # Not within a word or a decimal, unless on a magnetic stripe.
+    r"(?:(?<=6)2\d\d(?: \d{4}){3} \d{3}|\d{3}(?:[\s.-]{1,3}\d{4}){3}|\d{3}[ -]\d{6}[ -]\d{4,5}|\d{13,18})(?![\w@])",
+    re.ASCII,
 )
 _ISSUED = re.compile(r"(4\d|5[0-8]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}|62\d{17}")
 _NATIONAL = re.compile(
@@ -58,11 +60,7 @@ _NATIONAL = re.compile(
 _NATIONAL_CHECKSUMS = (codicefiscale, cpf, dni, hetu, nie, nir, ric, rrn)
 
 _NEAR = 56  # Characters between a label and its number.
-# A label does not reach past the end of a sentence, or into the next field or line.
-_END_OF_REACH = re.compile(
-    r"""(?<=[a-z]{4})[.!?]\s|。|["'\d\]}], *["'](?!value|number|country|issuer)|,\S*,"""
-    r"""|\n(?=.*\w)(?! *(?:value|home|work|number):)"""
-)
+_END_OF_REACH = re.compile(r"(?<=[a-z]{4})[.!?]\s|。")  # A label does not reach past the end of its sentence.
 _ATTACHED = re.compile(r"(?:[^\w,]|\b(?:number|num|no|nr|nummer|n|id|code|is|was|mit der)\b|[号番号是は번호])*")
 _LABEL_AFTER = re.compile(r" (?:is (?:my|his|her) \w+(?: \w+)?|\(\w+\))")
 
@@ -70,7 +68,10 @@ _LABEL_AFTER = re.compile(r" (?:is (?:my|his|her) \w+(?: \w+)?|\(\w+\))")
 def _label_of(passage: Passage, start: int, stop: int) -> str | None:
     text = passage.text
     before = _END_OF_REACH.split(text[max(0, start - _NEAR) : start])[-1]
-    label = last_label(as_words(before)) if before else None
+    label = last_label(as_words(before)) if len(before) > 1 else None
+    is_count = stop - start < 9 and text[start:stop].isdigit()
+    if label and is_count and NEXT_NOUN.match(label[1]):
+        return None
     # "Order 123" names a thing. "About my order, 123" says nothing of the number.
     if label and (label[0] != "thing" or _ATTACHED.fullmatch(label[1])):
         return label[0]
@@ -79,14 +80,15 @@ def _label_of(passage: Passage, start: int, stop: int) -> str | None:
     return label_of_key(passage.key) if start < _NEAR // 2 else None
 
 
-def _card_in(number: str) -> str | None:
-    """One with a valid checksum. Its expiry date may follow it."""
-    for match in _CARD_GROUPS.finditer(number):
-        for reading in (match[0], match[0][:19]):
-            digits = re.sub(r"\D", "", reading)
-            if _ISSUED.fullmatch(digits) and luhn.is_valid(digits):
-                return reading
-    return None
+def _cards(passage: Passage) -> Iterator[tuple[str, str]]:
+    for match in _CARD.finditer(passage.text):
+        digits = re.sub(r"\D", "", match[0])
+        around = passage.text[max(0, match.start() - _NEAR) : match.end() + _NEAR]
+        is_published_for_tests = len(set(digits)) <= 3 and re.search("(?i)test|sandbox", around)
+        if is_published_for_tests or len(set(digits)) == 1:
+            continue
+        if (_ISSUED.fullmatch(digits) and luhn.is_valid(digits)) or _label_of(passage, *match.span()) == "card":
+            yield "card", match[0]
 
 
 def _is_national_id(number: str, label: str | None) -> bool:
@@ -105,8 +107,6 @@ def _kind_of_number(number: str, label: str | None) -> str | None:
         if is_international(number):
             return "phone"
         return "phone" if label == "phone" and is_national(number, digits, is_labelled=True) else None
-    if label == "card" and _CARD_GROUPS.match(number):
-        return label
     if label in ("bank", "national id") and len(digits) >= 6:
         return label
     if label != "thing" and is_national(number, digits, is_labelled=label == "phone"):
@@ -118,13 +118,6 @@ def _plain_numbers(passage: Passage) -> Iterator[tuple[str, str]]:
     text = passage.text
     for match in _NUMBER.finditer(text):
         number = match[0] if ")" in match[0] else match[0].removeprefix("(").partition("(")[0].strip()
-        if len(number) >= 14 and (card := _card_in(number)):
-            is_published_for_tests = len(set(card)) <= 4 and re.search(
-                "(?i)test|sandbox", text[max(0, match.start() - _NEAR) : match.end() + _NEAR]
-            )
-            if not is_published_for_tests:
-                yield "card", card
-            continue
         if len(number) < 6 or _NO_IDENTIFIER.fullmatch(number):
             continue
         label = _label_of(passage, *match.span())
@@ -157,8 +150,11 @@ def _lettered_numbers(passage: Passage, lowered: str) -> Iterator[tuple[str, str
 
 
 def find_numbers(passage: Passage, lowered: str) -> Iterator[tuple[str, str]]:
+    if len(lowered) < 11 and lowered.isdigit() and label_of_key(passage.key) == "thing":
+        return  # The commonest field of all, and too short for any checksum.
     if _SEVERAL_DIGITS.search(lowered):
         yield from _plain_numbers(passage)
+        yield from _cards(passage)
         if not lowered.isdigit():
             yield from _lettered_numbers(passage, lowered)
     for match in _SPOKEN.finditer(lowered) if " " in lowered else ():

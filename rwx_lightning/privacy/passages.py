@@ -16,19 +16,20 @@ from rwx_lightning.sessions.schema import Json
 class Passage(NamedTuple):
     text: str
     key: str = ""  # In words, such as "home phone". A key that says little follows its parent's: "phone number".
-    record: str = ""  # The keys beside it, after their parent's. They tell a customer from a shop.
+    record: str = ""  # Its parent's key, the keys beside it and their `type`. They tell a customer from a shop.
     is_joined: bool = False  # Put together from several fields, and so written nowhere.
 
 
 _MAX_KEY = 60  # Characters. A longer key is data, and is read as text only.
 _MAX_KEYS_TOLD = 40
 _MAX_BROKEN_JSON = 20  # In one text. Python takes the whole text's time to report each.
-_MARKUP = re.compile(r'[^ -~]|["\\%&(<\[]')  # A text with none of these is plain as it stands.
+_MARKUP = re.compile(r'[^ -~]|["\\%&(<\[+]')  # A text with none of these is plain as it stands.
 _JSON_START = re.compile(r'\{\s{0,40}"|\[\s{0,40}[\[{]|\A\[|\A"')
 _VAGUE_KEY = re.compile(rf"(?:(?:{QUALIFIER}) ?){{0,2}}[ \d]*")
 _NAMING_KEYS = ("name", "key", "label", "field", "type", "kind", "system", "question", "parameterkey")
 _VALUE_KEYS = ("value", "values", "val", "number", "answer", "parametervalue")
 _HEADING_KEYS = ("columns", "cols", "headers", "header", "fields", "keys")
+_MAILBOX = re.compile(r"local part|mail.* (?:local|user)")
 _NUMBER_PART = any_of("country, area, prefix, exchange, line, group, serial, part, block, cc, card, ssn, phone, number")
 
 
@@ -83,10 +84,14 @@ def _is_short_number(value: Any) -> bool:
 
 
 def _joined(fields: dict[str, Any], parent: str) -> Iterator[Passage]:
-    """A date or a number whose parts have a field each."""
+    """A date, an e-mail address or a number whose parts have a field each."""
     dated = {key.rpartition(" ")[2]: value for key, value in fields.items() if BIRTH.search(f"{parent} {key}")}
-    if {"year", "month", "day"} <= dated.keys():
-        yield Passage("{day} {month} {year}".format_map(dated), "dob", is_joined=True)
+    for names in (("day", "month", "year"), ("d", "m", "y")):
+        if all(name in dated for name in names):
+            yield Passage(" ".join(str(dated[name]) for name in names), "dob", is_joined=True)
+    mailboxes = [value for key, value in fields.items() if _MAILBOX.search(f"{parent} {key}")]
+    if mailboxes and "domain" in fields:
+        yield Passage(f"{mailboxes[0]}@{fields['domain']}", is_joined=True)
     parts = {key: str(value) for key, value in fields.items() if _is_short_number(value) and _NUMBER_PART.search(key)}
     if len(parts) > 1:
         yield Passage("-".join(parts.values()), parent, is_joined=True)
@@ -109,7 +114,7 @@ def _layout(parent: str, keys: tuple[str, ...]) -> _Layout:
     return _Layout(
         words,
         record,
-        may_hold_parts="year" in record or len(_NUMBER_PART.findall(record)) > 1,
+        may_hold_parts=bool(BIRTH.search(record)) or "domain" in words or len(_NUMBER_PART.findall(record)) > 1,
         may_be_named=any(key.lower() in _VALUE_KEYS for key in keys),
         may_be_table=any(key in _HEADING_KEYS for key in keys),
     )
@@ -171,7 +176,10 @@ class _Walk:
             fields = _with_headings(fields)
         if layout.may_hold_parts:
             self.found += _joined(dict(zip(keys, fields.values(), strict=True)), parent)
-        self._pending += zip(fields.values(), keys, repeat(layout.record))
+        record = layout.record
+        if isinstance(kind := fields.get("type"), str):
+            record += f", {kind[:_MAX_KEY].lower()}"
+        self._pending += zip(fields.values(), keys, repeat(record))
 
     def _read_list(self, items: list[Any], key: str, record: str) -> None:
         if _is_rows(items) and are_headings(items[0]):

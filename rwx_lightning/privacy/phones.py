@@ -8,10 +8,10 @@ from phonenumbers import NumberParseException, PhoneNumber, PhoneNumberFormat, P
 
 # Countries whose numbers are commonly written with no leading 0, and not in the North American way.
 _REGIONS = ("BR", "CN", "IN", "RU")
-_REGIONS_WITH_TRUNK_PREFIX = ("AU", "DE", "FR", "GB", "JP", "KR")
 _NORTH_AMERICAN = re.compile(r"(1[ .-]?)?(\([2-9]\d\d\) ?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}")
 _WITH_TRUNK_PREFIX = re.compile(r"\(?0[1-9]\d{0,3}\)?([ ./-]{1,3}\d{2,8}){1,4}")
-_TOLL_FREE = re.compile(r"1?8(00|33|44|55|66|77|88)\d{7}|[01]80[08]\d+|0120\d{6}|8800\d{7}")
+_UNBROKEN_MOBILE = re.compile(r"0(1[05-7]|7\d|[89]0)\d{8}")
+_TOLL_FREE = re.compile(r"1?8(00|33|44|55|66|77|88)\d{7}|[01]80[08]\d+|(0120|[89]00)\d{6}|(400|8800)\d{7}")
 _ARITHMETIC = re.compile(r"\.\d\d?\)? ?[ /(-]|\d [/-] \d+ [/-] \d")
 
 
@@ -43,11 +43,6 @@ def _is_grouped_as_at_home(number: str) -> bool:
     return False
 
 
-def _is_mobile(number: str) -> bool:
-    readings = (_parsed(number, region) for region in _REGIONS_WITH_TRUNK_PREFIX)
-    return any(parsed and phonenumbers.number_type(parsed) == PhoneNumberType.MOBILE for parsed in readings)
-
-
 def is_national(number: str, digits: str, *, is_labelled: bool) -> bool:
     """With no label, only its grouping or a leading 0 tells a phone number from any other."""
     if _TOLL_FREE.fullmatch(digits) or _ARITHMETIC.search(number):
@@ -57,7 +52,7 @@ def is_national(number: str, digits: str, *, is_labelled: bool) -> bool:
     if not 10 <= len(digits) <= 12:
         return False
     if number == digits:
-        return number.startswith("0") and _is_mobile(number)
+        return bool(_UNBROKEN_MOBILE.fullmatch(number))
     return bool(
         _NORTH_AMERICAN.fullmatch(number) or _WITH_TRUNK_PREFIX.fullmatch(number) or _is_grouped_as_at_home(number)
     )

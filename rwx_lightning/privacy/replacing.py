@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from rwx_lightning.privacy.spelling import lower_case
@@ -52,6 +52,21 @@ def _fitted(replacement: Replacement, text: str, start: int, stop: int) -> str |
     return None if is_in_word and len(written) < 7 else replacement.stand_in
 
 
+def _by_first_character(values: Collection[str]) -> dict[str, set[str]]:
+    rests = defaultdict(set)
+    for value in values:
+        rests[re.escape(value[0])].add(value[1:])
+    return rests
+
+
+def _any_opening(values: Collection[str], length: int) -> str:
+    """A pattern for the first characters of any value. It is a tree, so more values do not slow it down."""
+    if not length or "" in values:
+        return ""
+    branches = [first + _any_opening(rests, length - 1) for first, rests in _by_first_character(values).items()]
+    return f"(?:{'|'.join(branches)})"
+
+
 class Replacer:
     def __init__(self, replacements: list[Replacement], numbers: list[Replacement]) -> None:
         """`replacements` match in any letter case. `numbers` are digits alone, and match with any punctuation."""
@@ -59,11 +74,10 @@ class Replacer:
         self._numbers = {entry.value: entry for entry in numbers}
         self._number_lengths = sorted({len(digits) for digits in self._numbers}, reverse=True)
         self._lengths: defaultdict[str, set[int]] = defaultdict(set)  # Of the values with each first two characters.
-        seconds: defaultdict[str, set[str]] = defaultdict(set)
         for value in self._replacements:
             self._lengths[value[:2]].add(len(value))
-            seconds[value[0]].add(re.escape(value[1]))
-        openings = [f"{re.escape(first)}(?=[{''.join(second)}])" for first, second in seconds.items()]
+        branches = _by_first_character(self._replacements)
+        openings = [f"{first}(?={_any_opening(rests, 2)})" for first, rests in branches.items()]
         self._opening = re.compile("|".join(openings) or "(?!)")
 
     def _literal_places(self, text: str) -> Iterator[Place]:

@@ -10,12 +10,10 @@ from rwx_lightning.privacy.names import find_names
 from rwx_lightning.privacy.numbers import find_numbers
 from rwx_lightning.privacy.passages import Passage, passages
 from rwx_lightning.privacy.people import find_people
-from rwx_lightning.privacy.secrets import find_secrets
-from rwx_lightning.privacy.spelling import lower_case, readable
+from rwx_lightning.privacy.secrets import find_secrets, is_secret_field
+from rwx_lightning.privacy.spelling import lower_case
 from rwx_lightning.privacy.vocabulary import HEALTH
 from rwx_lightning.sessions.schema import Json
-
-__all__ = ["FULL_NAME", "HEALTH_OF_PERSON", "Findings", "readable", "scan", "scan_passage", "scan_text"]
 
 Findings = dict[str, str]  # Each value, with its kind. A "name" is personal only beside another kind.
 
@@ -29,10 +27,11 @@ _EXAMPLE = re.compile(
 
 
 def scan_passage(passage: Passage) -> Findings:
-    lowered = lower_case(passage.text)
     # Most fields are a word or an amount, which only its key can make a secret.
-    is_plain = _WORD_OR_AMOUNT.fullmatch(lowered)
-    finders = (find_secrets,) if is_plain else (find_numbers, find_people, find_emails, find_secrets)
+    if _WORD_OR_AMOUNT.fullmatch(passage.text):
+        return {passage.text: "secret"} if is_secret_field(passage) else {}
+    lowered = lower_case(passage.text)
+    finders = (find_numbers, find_people, find_emails, find_secrets)
     return {value: kind for find in finders for kind, value in find(passage, lowered)}
 
 
@@ -40,7 +39,7 @@ def _named_patients(texts: list[Passage]) -> Findings:
     """A diagnosis identifies nobody, nor does a name say much. Together they do."""
     if not HEALTH.search("\n".join(passage.text for passage in texts).lower()):
         return {}
-    names = [name for passage in texts for name in find_names(passage, lower_case(passage.text))]
+    names = [name for passage in texts for name in find_names(passage)]
     return dict.fromkeys(names, HEALTH_OF_PERSON)
 
 
@@ -68,6 +67,20 @@ def _without_examples(passage: Passage) -> Passage:
     return passage._replace(text="" if is_example else _EXAMPLE.sub("\n", passage.text))
 
 
+@lru_cache(maxsize=1)
+def _passages_of(written: str) -> list[Passage]:
+    """Stand-ins need those of the session that was just scanned."""
+    return passages(json.loads(written))
+
+
+def split_off_prompt(session: Json) -> tuple[list[Json], list[Passage]]:
+    """The system message, if there is one, and the passages of all else but the tools."""
+    messages = session["messages"]
+    length = int(bool(messages) and messages[0]["role"] in ("system", "developer"))
+    rest = session | {"messages": messages[length:], "tools": None}
+    return messages[:length], _passages_of(json.dumps(rest, default=str))
+
+
 @lru_cache(maxsize=64)
 def _scan_prompt(written: str, name_model: str | None) -> Findings:
     system, tools = map(passages, json.loads(written))
@@ -81,8 +94,6 @@ def scan(session: Json, name_model: str | None = None) -> tuple[Findings, Findin
 
     With a `name_model`, every full name that it recognises is personal too.
     """
-    messages = session["messages"]
-    length = int(bool(messages) and messages[0]["role"] in ("system", "developer"))
-    in_prompt = _scan_prompt(json.dumps([messages[:length], session.get("tools")]), name_model)
-    rest = passages(session | {"messages": messages[length:], "tools": None})
+    system, rest = split_off_prompt(session)
+    in_prompt = _scan_prompt(json.dumps([system, session.get("tools")]), name_model)
     return in_prompt, _scan_all(rest, name_model) | _named_patients(rest)

@@ -50,7 +50,7 @@ _PLACEHOLDER = re.compile(
     re.VERBOSE,
 )
 _NO_PASSWORD = any_of("""
-    (?:my|new|old|the|test)?.?(?:password|pass|secret), str(?:ing)?, text, none, null, nil, true, false, undefined,
+    (?:my|new|old|the|test)?.?(?:password|pass|secret), *str(?:ing)?, text, none, null, nil, true, false, undefined,
     required, optional, hidden, masked, empty, missing, invalid, incorrect, unknown, postgres, root, guest, admin,
     test, user, [a-z]{2}[a-z]+(?:ed|ing|ly|ble|ive|ory|ary|ent|ect|ure)""")
 _IDENTIFIER = re.compile(
@@ -80,7 +80,8 @@ _ASSIGNED = re.compile(
 )
 _END_OF_BARE = re.compile(r"</.*|[;&]\w[\w ]*=.*|[.,;)]+$")
 _TOLD = re.compile(
-    r"""(?:(?:\s[\w'.@-]{1,30}){0,6}?\s(?:is|was|to|now|ist|lautet|es|est|é|è|to jest)\b|[是为は는은]|\s)[:\s]{0,3}"""
+    r"""(?:(?: [\w'.@-]{1,30}){0,6}? (?:(?P<english>is|was|to|now)|ist|lautet|es|est|é|è|to jest)\b"""
+    r"""|[是为は는은: ])[:\s]{0,3}"""
     r"""(?P<quote>["'`“「]?)(?P<word>[!#-&(-_a-~ß-ɏ]{3,512})"""
 )
 _SHORT_CUES = ("pass", "pw", "pwd", "pin", "psk", "cvv", "cvc", "clave")  # They mean other things too.
@@ -92,27 +93,25 @@ def _is_key(value: str) -> bool:
     """Long, and random to look at."""
     is_random = re.search(r"\d[^\W\d]|[^\W\d]\d", value) or len(re.findall("[a-z][A-Z]", value)) > 5
     is_worded = re.search(r"\s", value) or _PLACEHOLDER.search(value) or _IDENTIFIER.fullmatch(value)
-    return len(value) >= 16 and bool(is_random) and not (is_worded or _DATE_OR_TIME.fullmatch(value))
+    return len(value) >= 16 and bool(is_random) and not is_worded
 
 
 def _is_password(value: str) -> bool:
     """Of a literal that is given as one: anything but a placeholder, a caption or a message."""
     lowered = value.lower()
-    if not 4 <= len(value) <= 220 or _PLACEHOLDER.search(value):
-        return False
-    if _NO_PASSWORD.fullmatch(lowered) or PASSWORD.fullmatch(lowered):
+    if not 4 <= len(value) <= 220 or _PLACEHOLDER.search(value) or _NO_PASSWORD.fullmatch(lowered):
         return False
     if " " in value or value.replace("_", "").isalpha():
         is_sentence = re.search(r"\b(is|be|not|must|too|the|to|a|of|or)\b", lowered)
-        return not (is_sentence or PASSWORD.search(as_words(value)) or (value.isupper() and "_" in value))
-    return any(map(str.isalnum, value)) and not _DATE_OR_TIME.fullmatch(value)
+        return not (is_sentence or PASSWORD.search(as_words(value)))
+    return not _DATE_OR_TIME.fullmatch(value)
 
 
 def _looks_like_a_password(word: str) -> bool:
     """Of a word that only stands near "password": unlike `sha256`, `OAuth2` or `INC4417226`."""
-    has_symbol = word[0].isalpha() and re.search(r"[!@#$%^&*+?].*\d|\d.*[!@#$%^&*+]", word)
+    has_symbol = re.search(r"[!@#$%^&*+?].*\d|\d.*[!@#$%^&*+]", word)
     is_mixed = re.search(r"[A-Z].*[a-z].*\d\d|\d.*[a-z].*\d", word) and not word.islower()
-    return bool(has_symbol or is_mixed) and bool(re.search("[a-z]", word)) and _is_password(word)
+    return bool(has_symbol or is_mixed) and bool(re.search("[a-z]", word))
 
 
 def _is_chosen_secret(value: str, cue: str, rest_of_name: str) -> bool:
@@ -151,16 +150,16 @@ def _told_value(text: str, cue: re.Match[str], is_password: bool) -> str | None:
     if not told or (cue[0] == "pass" and not _looks_like_a_password(told["word"])):
         return None
     word = told["word"].rstrip(".,;:)?")
-    if _CALL_OR_INDEX.match(word):
-        return None
     if not is_password:
         return word if _is_key(word) else None
     follows_is = told.start("word") > cue.end() + 1
     ends_clause = word != told["word"] or told.end() == len(text)
     if re.search(r"\d", word):
-        is_likely = not re.fullmatch(r"\d+[-+].*|[a-z]{3,5}-?\d{1,3}", word.lower()) and (follows_is or len(word) > 3)
+        is_likely = not re.fullmatch(r"\d+[-+].*|[a-z]{3,5}-?\d{1,3}", word.lower())
     else:
-        is_likely = follows_is and bool(told["quote"] or (ends_clause and len(word) >= 10 and word.isalpha()))
+        # Only in English can a plain word be told from an adjective such as "incorrect".
+        is_plain_word = told["english"] and ends_clause and len(word) >= 10 and word.isalpha()
+        is_likely = follows_is and bool(told["quote"] or is_plain_word)
     return word if is_likely and _is_password(word) else None
 
 
@@ -187,7 +186,7 @@ def _cue_in_key(key: str) -> re.Match[str] | None:
     return None if _BEFORE_NO_SECRET.search(key[: cue.start()]) or _ABOUT_A_SECRET.search(key, cue.end()) else cue
 
 
-def _is_secret_field(passage: Passage) -> bool:
+def is_secret_field(passage: Passage) -> bool:
     cue = _cue_in_key(passage.key)
     if cue and cue.re is PASSWORD:
         return _is_chosen_secret(passage.text, cue[0], passage.key[cue.end() :])
@@ -196,7 +195,7 @@ def _is_secret_field(passage: Passage) -> bool:
 
 def find_secrets(passage: Passage, lowered: str) -> Iterator[tuple[str, str]]:
     text = passage.text
-    values = [text] if _is_secret_field(passage) else []
+    values = [text] if is_secret_field(passage) else []
     if len(text) >= 20:
         values += filter(_is_key, _PREFIXED.findall(text))
         values += map(str.strip, _PRIVATE_KEY.findall(text))

@@ -18,8 +18,8 @@ from rwx_lightning.privacy.names import find_names
 from rwx_lightning.privacy.passages import Passage, passages
 from rwx_lightning.privacy.places import UNIT, find_addresses, find_postcodes
 from rwx_lightning.privacy.replacing import DIGIT_RUN, Replacement, Replacer, replaced
-from rwx_lightning.privacy.scan import FULL_NAME, HEALTH_OF_PERSON, Findings, scan_passage
-from rwx_lightning.privacy.spelling import lower_case, readable
+from rwx_lightning.privacy.scan import FULL_NAME, HEALTH_OF_PERSON, Findings, scan_passage, split_off_prompt
+from rwx_lightning.privacy.spelling import readable
 from rwx_lightning.sessions.schema import Json, Session
 
 _SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstv" for vowel in "aeiou"]
@@ -29,6 +29,7 @@ _PHONE_DIGITS = 9  # The last ones, which are the same with a country code, a le
 _LETTERS = re.compile(r"[^\W\d_]+")
 _DIGIT = re.compile(r"\d")
 _STREET = re.compile(r"(\d+\w?),? (?:[NSEW]\.? |North |South |East |West )?(\w{3,})")
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _LETTER_ESCAPE = re.compile(r"\\\\{1,7}u([\da-fA-F]{4})")  # In JSON that is itself inside a string.
 
 
@@ -74,10 +75,10 @@ def _core(value: str, kind: str) -> str:
     return re.sub(r"\W", "", value).lower() if kind in _NUMBERS else value.lower()
 
 
-def _other_spellings(passage: Passage, lowered: str, kinds: set[str]) -> Iterator[tuple[str, str]]:
+def _other_spellings(passage: Passage, kinds: set[str]) -> Iterator[tuple[str, str]]:
     """Every address and date, with the kind that it would be if it were a person's."""
     if "address" in kinds:
-        yield from ((passage.text[start:stop], "address") for start, stop in find_addresses(passage, lowered))
+        yield from ((passage.text[start:stop], "address") for start, stop in find_addresses(passage))
     if "birth date" in kinds:
         yield from ((date, "birth date") for date in DATE.findall(passage.text))
 
@@ -88,10 +89,9 @@ def _values_to_replace(found: Findings, texts: list[Passage]) -> Findings:
     values = {value: kind for value, kind in found.items() if kind not in _NAMES}
     cores, kinds = {_core(value, kind) for value, kind in values.items()}, set(values.values())
     for passage in texts:
-        lowered = lower_case(passage.text)
-        names += find_names(passage, lowered)
-        if _DIGIT.search(lowered):
-            spellings = _other_spellings(passage, lowered, kinds)
+        names += find_names(passage)
+        if _DIGIT.search(passage.text):
+            spellings = _other_spellings(passage, kinds)
             values.update((value, kind) for value, kind in spellings if _core(value, kind) in cores)
             values.update(dict.fromkeys(find_postcodes(passage), "postcode"))
     # Particles such as "van" stay.
@@ -100,12 +100,13 @@ def _values_to_replace(found: Findings, texts: list[Passage]) -> Findings:
 
 
 def _in_json(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+    return _ENCODER.encode(text)[1:-1]
 
 
 def _encodings(text: str) -> tuple[str, ...]:
     """As it is, in a session's JSON, in JSON inside that, and in a URL."""
-    return text, _in_json(text), _in_json(_in_json(text)), quote(text, safe="", errors="replace")
+    escaped = _in_json(text)
+    return text, escaped, _in_json(escaped), quote(text, safe="", errors="replace")
 
 
 def _email_after_names(address: str, names: dict[str, str]) -> str | None:
@@ -166,16 +167,16 @@ def _unescaped(match: re.Match[str]) -> str:
 def pseudonymized(session: Json, in_prompt: Findings, in_rest: Findings, seed: str) -> Session | None:
     """None if no stand-in can hide what was found, or a value is written in some way that the replacement misses."""
     found = in_prompt | in_rest
-    has_own_prompt = bool({"address", "birth date", "e-mail address"} & set(in_prompt.values()))
-    messages = [message for message in session["messages"] if has_own_prompt or message["role"] != "system"]
-    texts = passages(session | {"tools": None, "messages": messages})
+    system, texts = split_off_prompt(session)
+    if {"address", "birth date", "e-mail address"} & set(in_prompt.values()):  # The prompt is one person's.
+        texts = passages(system) + texts
     is_split = any(scan_passage(passage) for passage in texts if passage.is_joined)
     if is_split or HEALTH_OF_PERSON in found.values():
         return None
 
     drawn = _drawn(_values_to_replace(found, texts), in_prompt, seed)
     replacer = _replacer(_with_user_names(drawn))
-    written = _LETTER_ESCAPE.sub(_unescaped, json.dumps(session, ensure_ascii=False))
+    written = _LETTER_ESCAPE.sub(_unescaped, _ENCODER.encode(session))
     places = replacer.places(written)
     changed, left = replaced(written, places)
     wanted = {_core(value, kind) for value, kind in found.items() if kind not in _NAMES}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rwx_lightning.privacy.vocabulary import ADDRESS, BIRTH, KEY, LABELS, PASSWORD, as_words
+from rwx_lightning.privacy.vocabulary import ADDRESS, BIRTH, HOME, KEY, LABELS, PASSWORD, as_words
 from rwx_lightning.sessions.schema import Json
 
 _DELIMITERS = ("|", "\t", ";", ",", "  ")
@@ -15,7 +15,7 @@ _INSERT = re.compile(r"\(([\w\s,`\"]{3,1000})\)\s{0,8}values", re.IGNORECASE)
 _SQL_ROW = re.compile(r"[\s,]{0,40}\(((?:'[^']{0,500}'|\(\)|[^'()]){1,2000}+)\)")
 _HTML_CELL_END = re.compile(r"</t[hd]>\s*")
 _HTML_TAG = re.compile(r"</?(?:table|thead|tbody|tr|th|td)\b[^<>]{0,200}>\s*")
-_TELLING_WORDS = (*LABELS.values(), ADDRESS, BIRTH, KEY, PASSWORD)
+_TELLING_WORDS = (*LABELS.values(), ADDRESS, BIRTH, HOME, KEY, PASSWORD)
 
 
 def _cells(line: str, delimiter: str, quote: str = '"') -> list[str]:

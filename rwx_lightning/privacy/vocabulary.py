@@ -32,33 +32,34 @@ LABELS = {
         whatsapp, wechat, viber, wa.me, fax, sms, msisdn, e164, ani, caller(?: id)?,
         (?<!api )(?<!tool )call(?:ing|back)?, ring, dial*, text(?= $),
         (?:text|reach|contact|message) (?:me|us|him|her|them), (?:me|him|her) (?:on|at), reachable,
-        contact(?: number| no)?, (?:my|his|her|new|mobile) (?:number|no), (?:mi|mon|meu|mio) n[uú]m[eé]ro,
+        contact(?: number| no)?, (?:my|his|her|s|new|mobile) (?:number|no), (?:mi|mon|meu|mio) n[uú]m[eé]ro,
         (?:meine|mijn) nummer, mój numer, numaram, ll[aá]m[ae]*, appel*, rappel*, erreich*, chiam*, ligue,
         bel me, hp, điện thoại, sđt, тел, телефон*, мой номер, [пз]?[ое]?звон*, 电话, 手机, 電話, 手機, 携帯,
         联系, 連絡, 전화, 연락처, 휴대폰, 핸드폰, 제 번호, هاتف, جوال, رقمي, טלפון, मोबाइल, फ़?ोन, เบอร์, โทร"""),
     "card": any_of("""
-        (?:credit|debit)?cards?, cardnum*, visa, master ?card, amex, cc, ccn, ccnum*, pan, kreditkarte*,
+        (?<!gift )(?:credit|debit)?cards?, cardnum*, visa, master ?card, amex, cc, ccn, ccnum*, pan, kreditkarte*,
         karte*, tarjeta, carte, cart[aã]o, carta, карт[аыуе], 卡号, 信用卡, 银行卡, カード, 카드"""),
     "bank": any_of("""
         bank(?! [a-z]), (?<!aws )(?<!ledger )account(?=:? (?:is )?$), (?:bank|checking|savings|current) acc*,
         acc(?:oun)?t[.]? ?(?:number|num|no|#), acct?, a/c, routing, aba, sort ?code, bsb, clabe, cbu, konto*,
         blz, ifsc, transit, iban, rib, cuenta, conta, conto, compte, rekening*, сч[её]т*, [行卡]账[号户], 账户,
-        口座, 계좌"""),
+        口座, 계좌, 银行, 銀行, 은행"""),
     "national id": any_of("""
         ssn, social(?: security| insurance)?, sin, nino, ni (?:number|no), nat(?:iona)?l (?:id*|insurance),
         passport*, passeport, pas+aport[eo], reisepass*, driv(?:ers?|er's|ing) licen[cs]e,
         licen[cs]e (?:number|no), dl, tax ?(?:payer |file )?(?:id|number), i?tin, tfn, aadhaa?r, bsn, pesel,
         cpf, rg, dni, ni[efkr], curp, rut, nric, hkid, cnic, cccd, c[eé]dula, codice fiscale, personnummer,
-        cpr, f[øo]dselsnummer, henkilötunnus, kimlik, steuer ?id*, personalausweis*, sozialversicherung*,
+        cpr, f[øo]dselsnummer, henkilötunnus, kimlik, steuer ?id*, *ausweis*, sozialversicherung*,
         s[eé]curit[eé] sociale, nhs, medicare, ppsn?, mrn, (?:id|identity) (?:card|number|no),
-        document(?! $|/), my id, (?:government|emirates|resident) id, my ?number card, паспорт*, снилс, инн,
+        document(?! $|/), (?:my|his|her|government|resident|[a-z]{3,9}(?:an|ish|ese|li)) id,
+        my ?number card, паспорт*, снилс, инн,
         身份证, 身分證, 证件, 护照, マイナンバー, 個人番号, パスポート, 주민, 여권, आधार, هوية"""),
     "thing": any_of("""
-        orders?, tracking, track, invoice, ref(?:erence)?, sku, isbn, ean, upc, gtin, barcode, imei, items?,
-        products?, ticket, case, claim, serial, part, model, confirmation, booking, reservation, shipment,
-        parcel, waybill, transaction, ids?, timestamp, ts, created, version, build, seed, hash, batch, po, rma,
-        flight, total, count, attendance, amount, balance, price, expression, bytes, ip, bestell*, rechnung*,
-        commande, pedido, ordine, заказ*, 订单, 单号, 注文, 주문"""),
+        orders?, tracking, track, invoice, ref(?:erence)?, sku, isbn, ean, upc, gtin, barcode, imei, items?, products?,
+        ticket, case, claim, serial, part, model, confirmation, booking, reservation, shipment, parcel, waybill,
+        transaction, ids?, timestamp, ts, created, version, build, seed, hash, batch, po, rma, flight, lot, policy,
+        patent, coupon, trace, job, total, count, attendance, amount, balance, price, expression, bytes, ip, bestell*,
+        rechnung*, commande, pedido, ordine, заказ*, 订单, 单号, 流水, 注文, 주문"""),
 }
 
 PASSWORD = any_of(
@@ -78,11 +79,12 @@ KEY = any_of(
 )
 BIRTH = any_of("""
     dob, d.o.b, birth*, dateofbirth, b.?day, born, b(?=[.] ), geb, gebur*, geboren, geboorte*, naissance,
-    née? le, nac[ií]*, nasc*, nat[oa] il, cumpleaños, ssr docs, urodz*, född, doğum, lahir, sinh, рожден*,
+    née? le, nac[ií]*, nasc*, nat[oa] il, cumpleaños, ssr docs, urodz*, f[öø]d[de]*, doğum, lahir, sinh, рожден*,
     родил*, 出生, 生日, 生于, 生年月日, 生まれ, 생년월일, 생일, ميلاد, जन्म""")
 ADDRESS = any_of("""
-    (?<!ip )(?<!mac )addr*, street*, line(?= ?[12]), residence, ship to, adres*, anschrift, stra(?:ß|ss)e,
-    direcci[oó]n, domicilio, endereço, indirizzo, адрес*, 地址, 住址, 住所, 주소""")
+    (?<!ip )(?<!mac )addr*, adr, street*, line(?= ?[12]), residence, (?:ship|deliver) to, (?<!goes )liv(?:e|es|ing) at,
+    *adres*, anschrift, stra(?:ß|ss)e, calle, direcci[oó]n, domicilio, endereço, indirizzo, ulica, osoit*, адрес*,
+    地址, 住址, 住所, 주소, عنوان""")
 HEALTH = any_of("""
     diagnosed with, (?:i|he|she) (?:[a-z]+ ){1,3}diagnosed, diagnosticad[oa] co[nm], hiv.positive,
     (?:i|he|she) tested positive, my (?:chemo*|psychiatrist|oncologist), patient(?=(?s:.){0,300}?diagnosis),
@@ -90,27 +92,34 @@ HEALTH = any_of("""
     診断され""")
 
 # Whose it is.
-PRIVATE = any_of("""
-    my, our, mine, i live, i was, i am, i'?m, me, we, your?, mov(?:ed|ing) to, lives, living, resid*, home,
-    driveway, house, leave, parcel, package, neighbou?r, ship*, deliver*, dispatched, billing, mailing, send,
-    sent, order, customers?, patients?, employees?, tenant, landlord, guest, passengers?, travell?er,
-    applicant, candidate, client, student, member, policyholder, recipient, dependent, hire, users?, caller,
-    verif*, apt, apartment, flat, (?:first|last|full) ?name, d.?o.?b, bday, mrs?, ms, daughter, son, wife,
-    husband, child, mother, father, я, меня, вас, мо[йяюе]*, ich, mein*, wohn*, mi, soy, au nom de, nac[ií],
-    vivo, je, j'habite, mon, ma, meu, minha, moro, sono, abito, mio, mia, ik, mijn, woon, jag, saya, tôi,
-    tarihim, urodził[ae]m, 我, 私, 僕, 自宅, 届け, 收货, 寄到, 患者, 客户, 제, 저는, 집, 배송""")
+_DWELLS = "wohn*, woon*, bor, casa, viv[eo], mor[ao], morada, abit[ao], mieszk*, tinggal, жив[уё]*, домой"
+_HOME = f"""{_DWELLS},
+    home, (?:my|y?our|his|her|their|the|s) house, flat, apt, apartment, driveway, lives?, living, stays, resid*,
+    mov(?:ed|ing) to, j'habite, chez, 自宅, 我家, 집"""
+DWELLS = any_of(_DWELLS)  # In the languages that put the house number last.
+HOME = any_of(_HOME)
+PRIVATE = any_of(f"""{_HOME},
+    my, our, mine, i was, i am, i'?m, (?<!tell )me, we, your?, leave, parcel, package, neighbou?r, ship*, deliver*,
+    dispatched, billing, mailing, send, sent, order, customers?, patients?, employees?, tenant, landlord, guest,
+    passengers?, travell?er, applicant, candidate, client, student, member, policyholder, recipient, dependent, hire,
+    users?, caller, verif*, qualif*, eligib*, fare, pension, insur*, attest*, *antrag*, asegurad[oa],
+    (?:first|last|full) ?name, d.?o.?b, bday, mrs?, ms, herrn?, frau, madame, monsieur, daughter, son, wife, husband,
+    child, mother, father, я, меня, вас, мо[йяюе]*, ich, mein*, mis?, soy, au nom de, nas?c[ií], je, j'ai, mon, ma,
+    meu, minha, sono, mio, mia, ik, mijn, jag, saya, tôi, tarihim, urodził[ae]m, 我, 私, 僕, 娘, 息子, 届け, 收货,
+    寄到, 患者, 客户, 제, 저는, 배송""")
 PUBLIC_ROLE = any_of("""
     (?<=[0-9][)] )(?:is|was) (?:an?|the), president, minister, senator, politician, singer, actor, actress,
     author, writer, physicist, scientist, painter, composer, footballer, player, ceo, article, sources,
-    encyclop*, wiki*, biography, occupation, sport, known for, nobel, fictional, company""")
+    encyclop*, wiki*, biography, occupation, sport, known for, nobel, prize, awards?, died, famous, fictional,
+    company""")
 PUBLIC_PLACE = any_of("""
-    muse[uo]*, musée, gallery, library, hotel, restaurant, caf[eé], bakery, pharmacy, offices?, headquarter*,
-    hq, stores?, shop, branch, warehouse, department, building, hall, palace, cent(?:er|re), tower, landmark,
-    station, company, stadium, airport, hospital, clinic, university, school, embassy, theat(?:er|re), opera,
-    cathedral, church, venue, market, business, inc, ltd, llc, gmbh, corp, plc, white house, located, rating,
-    hours, website, category, cuisine, place id, opens?, stars, observatory, si trova, se encuentra, fica,
-    [a-z]{0,9}amt, befindet, liegt, sitz, filiale, rathaus, se trouve, siège, sede, tienda, находится, музе*,
-    офис*, 位于, 博物, 公司, 总部, 大学, 酒店, 大厦, 门店, 本社, 会社, タワー, 美術館, 駅, 본사, 박물관, 시청""")
+    muse[uo]*, musée, gallery, library, hotel, restaurant, caf[eé], bakery, pharmacy, offices?, headquarter*, hq,
+    stores?, shop, branch, warehouse, factory, department, building, hall, palace, cent(?:er|re), tower, landmark,
+    station, company, corporat*, stadium, airport, hospital, clinic, university, school, embassy, theat(?:er|re),
+    opera, cathedral, church, venue, conference, market, business, inc, ltd, llc, gmbh, corp, plc, vendor, white house,
+    rating, hours, website, category, cuisine, place id, opens?, stars, visitors, tourists?, observatory,
+    [a-z]{0,9}amt, sitz, filiale, rathaus, siège, sede, tienda, музе*, офис*, 位于, 博物, 公司, 总部, 大学, 酒店, 大厦,
+    门店, 本社, 会社, タワー, 美術館, 駅, 본사, 박물관, 시청""")
 
 # Words that leave a key's meaning as it is.
 QUALIFIER = (
@@ -119,6 +128,9 @@ QUALIFIER = (
     "|lines?|parts|digits|list|info|details|code"
 )
 ONLY_QUALIFIERS = re.compile(rf"(?:[\W\d]|[^ -ɏ]|(?:{QUALIFIER})\b)*+(?:(?:of|de|for|on) .*)?")
+
+# A label before another noun only describes that noun, as in "birth rate" and "phone sales".
+NEXT_NOUN = re.compile(rf" (?!(?:{QUALIFIER}|with|that|from|here|please|lautet|\w+ed)\b)[a-z]{{4}}")
 
 
 def last_label(words: str) -> tuple[str, str] | None:
