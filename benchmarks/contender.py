@@ -40,7 +40,8 @@ def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
             return CONTENDERS[contender](case, model, data)
 
         start = now()
-        step(workloads.unrelated(2, 2000 if case.device == "cuda" else 200))
+        # On a GPU the step itself is the warm-up, so that no kernel is compiled while it is timed.
+        step(workloads.step_sessions(case, folder) if case.device == "cuda" else workloads.unrelated(2, 200))
         warm_up = now() - start
         result = step(workloads.step_sessions(case, folder))
     return result | {"warm_up_seconds": warm_up, "peak_gb": peak_memory(torch.device(case.device)) / 1e9}

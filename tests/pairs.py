@@ -17,7 +17,7 @@ def random_pairs(count):
     """Each side has several turns, with tool results between them."""
     sessions = [
         [
-            {key: value for key, value in m.items() if key not in ("hint", "is_bad_turn", "weight")}
+            {key: value for key, value in m.items() if key not in ("hint", "is_bad_turn", "faulty_span", "weight")}
             for m in s["messages"]
         ]
         for s in random_sessions(count, 3 * count)
