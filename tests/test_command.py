@@ -200,7 +200,7 @@ def test_real_logs(train, tmp_path, name):
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
     tokenizer.save_pretrained(tmp_path / "small")
     tiny_model(vocab_size=len(tokenizer), max_position_embeddings=8192).save_pretrained(tmp_path / "small")
-    options = ["data.sessions_per_step=2", "trainer.max_steps=1", "data.val_fraction=0"]
+    options = ["data.sessions_per_step=2", "trainer.max_steps=1", "data.val_fraction=0", "privacy=pseudonymize"]
     (row,) = rows(train("model.name=small", f"data.path={WORKLOADS / name}.jsonl", *options))
     assert row["train/ce_tokens"] > 100
     assert row["perf/computation_saved"] > 0.1

@@ -21,10 +21,11 @@ def test_hint_scores_match_the_reference(evaluate, tmp_path, model_type):
     for part in (model, tokenizer):
         part.save_pretrained("base")
     sessions = fixed_sessions()
+    sessions[0]["messages"][2].pop("faulty_span")  # The two sessions with this turn share it.
     turns = evaluate("hints", sessions, "model.name=base", "model.max_tokens=300")["turns"]
 
     def hinted_turns(correct_reasoning):
-        found = (reference.turns(one, tokenizer, False, correct_reasoning) for one in sessions)
+        found = (reference.turns(one, tokenizer, correct_reasoning=correct_reasoning) for one in sessions)
         return [turn for turns in found for turn in turns if turn[1]]
 
     assert len(turns) == 6
