@@ -30,7 +30,7 @@ def figures(output, label):
 
 def test_the_counts_are_what_train_trains(preview, train, tmp_path):
     sessions = [*fixed_sessions(), session("out", user("Private"), answer("Yes."), opted_out=True)]
-    options = ["data.val_fraction=0", "data.max_length=250"]
+    options = ["data.val_fraction=0", "data.max_length=250", "trainer.max_epochs=1"]
     output = preview(sessions, *options)
     (step,) = rows(train("data.path=sessions.jsonl", *options))
     assert int(figures(output, "imitate")[1]) == step["train/ce_tokens"]

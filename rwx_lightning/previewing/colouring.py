@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rwx_lightning.batching.encoder import Tokens
-from rwx_lightning.batching.paths import Segment, shared_length
+from rwx_lightning.batching.paths import Segment, Turn, shared_length
 from rwx_lightning.sessions.routing import Treatment
 from rwx_lightning.sessions.schema import Session
 
@@ -16,6 +16,12 @@ from rwx_lightning.sessions.schema import Session
 class Run(NamedTuple):
     kind: str  # A treatment, or `hint` or `note`, which are not tokens of the student's.
     pieces: tuple[str, ...]
+
+
+def _hint_place(turn: Turn, shown: int) -> int:
+    """Where the teacher's context parts from the student's or, if an earlier hint has done that, at its end."""
+    place = len(turn.context) if turn.hinted_context is None else shared_length(turn.context, turn.hinted_context)
+    return place if place >= shown else len(turn.context)
 
 
 class Colouring:
@@ -33,14 +39,18 @@ class Colouring:
             kept = shared_length(shown, turn.context)
             if kept < len(shown):
                 yield Run("note", (f"The next turn sees the first {kept:,} tokens above, and then these.",))
-            # Cut at control tokens, so that a prompt shared by many sessions is decoded and stored once.
-            context = turn.context[kept:]
-            for start, stop in pairwise(np.unique([0, *np.flatnonzero(self._is_control[context]), len(context)])):
-                yield Run(Treatment.CONTEXT, self._pieces(context[start:stop].tobytes()))
+            hint_at = _hint_place(turn, kept)
+            yield from self._context(turn.context[kept:hint_at])
             if turn.teacher:
                 yield Run("hint", (session.messages[turn.index].hint or "",))
+            yield from self._context(turn.context[hint_at:])
             yield Run(Treatment.CORRECT if turn.teacher else Treatment.IMITATE, self._pieces(turn.targets.tobytes()))
             shown = turn.student.path[: turn.student.stop]
+
+    def _context(self, tokens: Tokens) -> Iterator[Run]:
+        """Cut at control tokens, so that a prompt shared by many sessions is decoded and stored once."""
+        for start, stop in pairwise(np.unique([0, *np.flatnonzero(self._is_control[tokens]), len(tokens)])):
+            yield Run(Treatment.CONTEXT, self._pieces(tokens[start:stop].tobytes()))
 
     def _decode(self, *tokens: int) -> str:
         """After another token, since some decoders drop a leading space."""
