@@ -40,6 +40,13 @@ def test_a_failure_with_no_mark_is_not_imitated(tmp_path, text):
     assert list(trained_turns(read)) == [3]
 
 
+@pytest.mark.parametrize("ending", ['"days": ', '}}</tool_call><tool_call>{"name": "f", "arguments": {}}'])
+def test_a_call_that_was_cut_off_stays_as_it_was_written(tmp_path, ending):
+    text, result = '<tool_call>\n{"name": "update_ticket", "arguments": {' + ending, {"role": "tool", "content": "?"}
+    ((_, read),) = Reader(write(tmp_path, [session("s", user("Go"), answer(text), result, answer("Sorry."))]))
+    assert (read.messages[1].content, list(trained_turns(read))) == (text, [3])
+
+
 def test_a_call_that_could_not_be_parsed_is_not_imitated():
     result = {"role": "tool", "content": "unreadable call", "is_error": True}
     assert imitated(session("s", user("Go"), answer("<tool_call>{oops"), result, answer("Sorry."))) == [3]

@@ -79,17 +79,30 @@ def written_call(text: str) -> Json | None:
         return {"name": match[1], "arguments": match[2].rstrip().removesuffix("}")} if match else None
 
 
+def _is_json(text: str) -> bool:
+    try:
+        from_json(text)
+    except ValueError:
+        return False
+    return True
+
+
 def _joined(texts: list[str]) -> str:
     return "\n".join(filter(None, [texts[0].rstrip(), *map(str.strip, texts[1:])]))
 
 
 def tagged_calls(text: str) -> WrittenCalls | None:
-    """The calls between `<tool_call>` tags. None unless every tag holds one."""
+    """The calls between `<tool_call>` tags. None unless every tag holds one.
+
+    A call that was cut off stays text, since a template would finish it with tokens that the model never wrote.
+    """
+    if _CALL_END not in text and _is_json(text.partition(CALL_TAG)[2]):
+        text += _CALL_END  # The server stopped at this tag, and left it out.
     opening, *blocks = text.split(CALL_TAG)
     texts, calls = [opening], []
     for block in blocks:
-        inside, _, after = block.rpartition(_CALL_END) if _CALL_END in block else (block, "", "")
-        if _CALL_END in inside or (call := written_call(inside.rstrip())) is None:
+        inside, is_closed, after = block.rpartition(_CALL_END)
+        if not is_closed or _CALL_END in inside or (call := written_call(inside.rstrip())) is None:
             return None
         calls.append(call)
         texts.append(after)
