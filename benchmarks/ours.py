@@ -9,7 +9,7 @@ from benchmarks.clock import now
 from benchmarks.setups import LORA_RANK, Case
 from rwx_lightning import OPSDModule, SessionDataModule
 from rwx_lightning.batching.batch import MicroBatch, micro_batch
-from rwx_lightning.learning.tree_pass import TreePass
+from rwx_lightning.models.tree_pass import TreePass
 
 
 def step(case: Case, model: PeftModel, data: SessionDataModule, teacher: str) -> dict[str, float]:

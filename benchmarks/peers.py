@@ -19,7 +19,7 @@ from trl.trainer.utils import _CHUNKED_LOGPROB_CHUNK_SIZE
 from benchmarks.clock import now
 from benchmarks.setups import Case
 from rwx_lightning import SessionDataModule
-from rwx_lightning.batching.paths import Span, Turn
+from rwx_lightning.tokenizing.paths import Span, Turn
 
 
 def _turns(data: SessionDataModule) -> list[Turn]:

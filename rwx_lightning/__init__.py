@@ -8,9 +8,9 @@ from rwx_lightning.errors import InputError, NonFiniteError
 if TYPE_CHECKING:
     from rwx_lightning.batching.batch import Batch
     from rwx_lightning.batching.datamodule import SessionDataModule
-    from rwx_lightning.learning.dpo import DPOModule
-    from rwx_lightning.learning.fsdp_strategy import FSDP2Strategy
-    from rwx_lightning.learning.module import OPSDModule
+    from rwx_lightning.distributed.fsdp_strategy import FSDP2Strategy
+    from rwx_lightning.objectives.dpo.module import DPOModule
+    from rwx_lightning.objectives.opsd.module import OPSDModule
 
 __all__ = ["Batch", "DPOModule", "FSDP2Strategy", "InputError", "NonFiniteError", "OPSDModule", "SessionDataModule"]
 
@@ -18,9 +18,9 @@ __all__ = ["Batch", "DPOModule", "FSDP2Strategy", "InputError", "NonFiniteError"
 _HOMES = {
     "Batch": "batching.batch",
     "SessionDataModule": "batching.datamodule",
-    "OPSDModule": "learning.module",
-    "DPOModule": "learning.dpo",
-    "FSDP2Strategy": "learning.fsdp_strategy",
+    "OPSDModule": "objectives.opsd.module",
+    "DPOModule": "objectives.dpo.module",
+    "FSDP2Strategy": "distributed.fsdp_strategy",
 }
 
 

@@ -11,10 +11,10 @@ from rwx_lightning.command import command
 from rwx_lightning.console import show_counts, tell
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import new_file
+from rwx_lightning.logs.reader import Reader, setting_aside
 from rwx_lightning.privacy.dropped import dropped_row, list_beside
 from rwx_lightning.privacy.opt_outs import OptOuts
 from rwx_lightning.privacy.pseudonyms import Pseudonyms
-from rwx_lightning.sessions.reader import Reader, setting_aside
 from rwx_lightning.settings.common import ConvertSettings, validated
 
 

@@ -13,12 +13,12 @@ from rwx_lightning.curation.report import Funnel, write_report
 from rwx_lightning.curation.shards import WORK_PREFIX, run_sharded
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import locked_folder
-from rwx_lightning.sessions.call_faults import Precedents
-from rwx_lightning.sessions.reader import Reader, setting_aside
-from rwx_lightning.sessions.suppliers import SESSIONS_TO_LEARN_FROM
+from rwx_lightning.logs.reader import Reader, setting_aside
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.curation import CurateSettings
 from rwx_lightning.settings.evaluation import HintTaskSettings
+from rwx_lightning.tool_calls.faults import Precedents
+from rwx_lightning.tool_calls.suppliers import SESSIONS_TO_LEARN_FROM
 
 
 @command("curate")
@@ -27,7 +27,7 @@ def main(config: dict[str, Any]) -> None:
     output = Output(settings)
     reader = Reader(settings.input, settings, writes=output.files, skip=output.own_folders)
     if settings.model.name:
-        from rwx_lightning.evaluation.local_model import LocalModel
+        from rwx_lightning.models.local_model import LocalModel
 
         LocalModel(settings.model.name, settings.model, [])  # A wrong name should not wait for the judges.
     if settings.dry_run:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rwx_lightning.command import command
 from rwx_lightning.files import locked_folder
-from rwx_lightning.sessions.sources import find_files
+from rwx_lightning.logs.sources import find_files
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.evaluation import EvaluateSettings
 

@@ -6,7 +6,7 @@ from rwx_lightning.command import command
 from rwx_lightning.console import tell
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import whole_file
-from rwx_lightning.running.folder import RunFolder
+from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import ExportSettings
 
@@ -21,9 +21,10 @@ def main(config: dict[str, Any]) -> None:
     if settings.format == "adapter" and folder.read_config()["peft"]["name"] == "none":
         raise InputError("format: this run trained all weights and has no adapter; use format=merged.")
 
-    from rwx_lightning.running import exporting, models  # Late, so that the checks above answer without loading torch.
+    from rwx_lightning.models import loading
+    from rwx_lightning.running import exporting
 
-    models.quiet_transformers()
+    loading.quiet_transformers()
     with whole_file(output) as draft:
         exporting.export(checkpoint, folder.history(), draft, merge=settings.format == "merged", dtype=settings.dtype)
     tell(f"Exported {checkpoint.name} to {output}. Its README.md has the command that serves it.")

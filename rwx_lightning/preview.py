@@ -4,7 +4,7 @@ from typing import Any
 
 from rwx_lightning.command import command
 from rwx_lightning.errors import InputError
-from rwx_lightning.sessions.sources import find_files
+from rwx_lightning.logs.sources import find_files
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import PreviewSettings
 

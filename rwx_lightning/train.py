@@ -11,9 +11,11 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from rwx_lightning.command import command, report
-from rwx_lightning.running import launch, sweep
-from rwx_lightning.running.folder import RunFolder
-from rwx_lightning.sessions.sources import find_files
+from rwx_lightning.distributed import launch
+from rwx_lightning.logs.sources import find_files
+from rwx_lightning.run_folder import RunFolder
+from rwx_lightning.running import sweep
+from rwx_lightning.running.rank import train_rank
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import TrainSettings
 
@@ -30,7 +32,7 @@ def main(config: dict[str, Any]) -> None:
     find_files(settings.data.path, "data.path")
     try:
         with sweep.surviving(RunFolder(settings.run_dir)) if is_sweep else nullcontext():
-            launch.on_every_rank(settings.trainer, partial(launch.train_rank, settings, config, overrides))
+            launch.on_every_rank(settings.trainer, partial(train_rank, settings, config, overrides))
     except Exception as error:
         if not launch.is_launched():
             raise

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from rwx_lightning import OPSDModule, SessionDataModule
-from rwx_lightning.learning.sharding import whole
-from rwx_lightning.learning.teacher import trained_weights
+from rwx_lightning.distributed.sharding import whole
+from rwx_lightning.objectives.opsd.teacher import trained_weights
 from tests import reference
 from tests.samples import write
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from rwx_lightning import FSDP2Strategy
+from rwx_lightning.distributed.sharding import local
 from rwx_lightning.learning import rehearsal
-from rwx_lightning.learning.sharding import local
 from tests.harness import POST_DATA, POST_LOSS, assert_exact, fit
 from tests.pairs import assert_exact_pairs, random_pairs
 from tests.samples import answer, hinted, random_sessions, session, tiny_model, tiny_tokenizer, user, write

@@ -12,7 +12,7 @@ from rwx_lightning import curate as curate_command
 from rwx_lightning import export as export_command
 from rwx_lightning import review as review_command
 from rwx_lightning import train as train_command
-from rwx_lightning.running.folder import RunFolder
+from rwx_lightning.run_folder import RunFolder
 from tests.commands import in_process, lines, losses, program, refusal, weights
 from tests.samples import FIXTURES, ROOT, answer, session, user, write
 from tests.servers import ScriptedJudge, serving

@@ -8,9 +8,9 @@ import torch
 from benchmarks.study import agent
 from benchmarks.study.environment import OUTAGE, SPLITS, play, tasks
 from benchmarks.study.scripted_hints import with_fix_hints, with_placebos
-from rwx_lightning.batching.template_choice import PACKAGED
-from rwx_lightning.sessions.call_faults import checked_calls
 from rwx_lightning.sessions.schema import Session
+from rwx_lightning.tokenizing.template_choice import PACKAGED
+from rwx_lightning.tool_calls.faults import checked_calls
 from tests.samples import tiny_model, tiny_tokenizer
 
 

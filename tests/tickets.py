@@ -3,7 +3,7 @@
 import json
 import re
 
-from rwx_lightning.learning import continuing
+from rwx_lightning.generation import continuing
 from tests.samples import answer, session, tiny_tokenizer, user
 
 _ARGUMENTS = {

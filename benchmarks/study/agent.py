@@ -21,10 +21,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.study.environment import Json, Task, play, tasks
-from rwx_lightning.batching.paths import shared_length
 from rwx_lightning.files import whole_file
-from rwx_lightning.learning.backbone import Head
-from rwx_lightning.sessions.normalise import json_object
+from rwx_lightning.models.head import Head
+from rwx_lightning.sessions.values import json_object
+from rwx_lightning.tokenizing.paths import shared_length
 
 TEMPERATURE, MAX_TURN_TOKENS, MAX_LENGTH, AT_ONCE = 0.7, 64, 896, 96
 

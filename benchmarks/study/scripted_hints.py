@@ -5,9 +5,9 @@ import random
 from collections.abc import Iterator
 
 from benchmarks.study.environment import OUTAGE, Json, Task
-from rwx_lightning.sessions.normalise import json_object
 from rwx_lightning.sessions.spans import occurrences
-from rwx_lightning.sessions.toolbox import Quote, quote_value
+from rwx_lightning.sessions.values import json_object
+from rwx_lightning.tool_calls.toolbox import Quote, quote_value
 
 
 def _right_call(task: Task, earlier: list[Json]) -> tuple[str, Json] | None:

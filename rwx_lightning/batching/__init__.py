@@ -1,1 +1,1 @@
-"""From sessions to batches: rendering, segments, the token cache, the epoch plan and prefix trees."""
+"""From stored tokens to each rank's batches: the plan of an epoch, packing and prefix trees."""

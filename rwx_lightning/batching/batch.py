@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rwx_lightning.batching.encoder import Tokens
-from rwx_lightning.batching.paths import Segment, Turn, shared_length, target_tokens
-from rwx_lightning.batching.plan import Indices
+from rwx_lightning.batching.plan import EpochCounts, Indices
 from rwx_lightning.batching.tree import Tree, build_tree, tree_size
+from rwx_lightning.tokenizing.encoder import Tokens
+from rwx_lightning.tokenizing.paths import Segment, Turn, shared_length, target_tokens
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,15 @@ class MicroBatch:
         return len(self.student) + int((self.borrowed_from < 0).sum())
 
 
-def micro_batch(segments: Sequence[Segment], branch: bool = True, borrow: bool = True) -> MicroBatch:
-    """Without `branch` the paths are plain rows. Only a teacher with the student's weights can `borrow`."""
+def micro_batch(segments: Sequence[Segment], as_tree: bool = True, borrow: bool = True) -> MicroBatch:
+    """Without `as_tree` the paths are plain rows. Only a teacher with the student's weights can `borrow`."""
     turns = [turn for segment in segments for turn in segment.turns]
-    student = build_tree([turn.student for turn in turns], branch)
+    student = build_tree([turn.student for turn in turns], as_tree)
     corrected = [turn for turn in turns if turn.teacher]
-    teacher = build_tree([turn.teacher for turn in corrected if turn.teacher], branch) if corrected else None
+    teacher = build_tree([turn.teacher for turn in corrected if turn.teacher], as_tree) if corrected else None
 
     borrowed_from = np.full(len(teacher) if teacher else 0, -1)
-    if teacher and branch and borrow:
+    if teacher and as_tree and borrow:
         in_student = [places for turn, places in zip(turns, student.places, strict=True) if turn.teacher]
         for turn, hinted, unhinted in zip(corrected, teacher.places, in_student, strict=True):
             before_hints = shared_length(teacher.tokens[hinted], turn.context)
@@ -88,8 +88,8 @@ def _session_ids(segments: Sequence[Segment]) -> list[str]:
     return list(dict.fromkeys(segment.session_id for segment in segments))
 
 
-def _size(segment: Segment, branch: bool = True) -> int:
-    return tree_size([turn.student for turn in segment.turns], branch)
+def _size(segment: Segment, as_tree: bool = True) -> int:
+    return tree_size([turn.student for turn in segment.turns], as_tree)
 
 
 def _by_prefix(segments: Sequence[Segment]) -> tuple[list[Segment], list[int]]:
@@ -99,11 +99,11 @@ def _by_prefix(segments: Sequence[Segment]) -> tuple[list[Segment], list[int]]:
     return ordered, [0, *map(shared_length, contexts, contexts[1:])][: len(ordered)]
 
 
-def share_of_rank(segments: Sequence[Segment], rank: int, world_size: int) -> list[Segment]:
+def share_of_rank(segments: Sequence[Segment], rank: int, ranks: int) -> list[Segment]:
     """Cut a step into parts of about equal cost, keeping together the segments that share a prefix."""
     ordered, shared = _by_prefix(segments)
     costs = np.array([_size(segment) for segment in ordered]) - np.maximum(shared, [*shared[1:], 0])
-    owners = (np.cumsum(costs) - costs / 2) * world_size // costs.sum()
+    owners = (np.cumsum(costs) - costs / 2) * ranks // costs.sum()
     return [segment for segment, owner in zip(ordered, owners, strict=True) if owner == rank]
 
 
@@ -115,10 +115,10 @@ class Batch:
     span is corrected, that span is the turn's targets, and both contexts end with the turn's text before it.
     """
 
-    def __init__(self, segments: list[Segment], max_tokens: int, epoch_tokens: Indices) -> None:
+    def __init__(self, segments: list[Segment], max_tokens: int, epoch_counts: EpochCounts) -> None:
         self.segments = segments
         self.max_tokens = max_tokens
-        self.epoch_tokens = epoch_tokens  # [batches, (CE tokens, KL tokens, sessions)] of the epoch, over all ranks.
+        self.epoch_counts = epoch_counts
 
     @property
     def session_ids(self) -> list[str]:
@@ -140,24 +140,31 @@ class Batch:
     def ce_mask(self) -> Tensor:
         return ~self.kl_mask
 
-    def pack(self, *, imitate: bool = True, correct: bool = True, branch: bool = True) -> list[list[Segment]]:
-        """Group the turns of the chosen treatments so that each group's tree fits `max_tokens`, or is one segment."""
-        ordered, shared = _by_prefix(list(self._packing_units(imitate, correct, branch)))
-        groups: list[list[Segment]] = []
-        used = 0
-        for segment, common in zip(ordered, shared, strict=True):
-            size = _size(segment, branch)
-            used += size - common * branch
-            if not groups or used > self.max_tokens:
-                groups.append([])
-                used = size
-            groups[-1].append(segment)
-        return groups
+    def pack(self, *, imitate: bool = True, correct: bool = True, as_tree: bool = True) -> list[list[Segment]]:
+        return pack(self.segments, self.max_tokens, imitate=imitate, correct=correct, as_tree=as_tree)
 
-    def _packing_units(self, imitate: bool, correct: bool, branch: bool) -> Iterator[Segment]:
-        for session_id, turns in self.segments:
-            chosen = [turn for turn in turns if (correct if turn.teacher else imitate)]
-            # Rows share nothing, so nothing is lost when the rows of a segment go to different micro-batches.
-            is_whole = branch or turns[-1].is_rejected
-            units = [chosen] if is_whole else (list(row) for _, row in groupby(chosen, lambda t: id(t.student.path)))
-            yield from (Segment(session_id, unit) for unit in units if unit)
+
+def pack(
+    segments: Sequence[Segment], max_tokens: int, *, imitate: bool = True, correct: bool = True, as_tree: bool = True
+) -> list[list[Segment]]:
+    """Group the turns of the chosen treatments so that each group's tree fits `max_tokens`, or is one segment."""
+    ordered, shared = _by_prefix(list(_packing_units(segments, imitate, correct, as_tree)))
+    groups: list[list[Segment]] = []
+    used = 0
+    for segment, common in zip(ordered, shared, strict=True):
+        size = _size(segment, as_tree)
+        used += size - common * as_tree
+        if not groups or used > max_tokens:
+            groups.append([])
+            used = size
+        groups[-1].append(segment)
+    return groups
+
+
+def _packing_units(segments: Sequence[Segment], imitate: bool, correct: bool, as_tree: bool) -> Iterator[Segment]:
+    for session_id, turns in segments:
+        chosen = [turn for turn in turns if (correct if turn.teacher else imitate)]
+        # Rows share nothing, so nothing is lost when the rows of a segment go to different micro-batches.
+        is_whole = as_tree or turns[-1].is_rejected
+        units = [chosen] if is_whole else (list(row) for _, row in groupby(chosen, lambda t: id(t.student.path)))
+        yield from (Segment(session_id, unit) for unit in units if unit)

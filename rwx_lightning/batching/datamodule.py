@@ -9,23 +9,20 @@ from typing import Any, Literal
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
-from transformers import PretrainedConfig, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.batching import plan
 from rwx_lightning.batching.batch import Batch, share_of_rank
-from rwx_lightning.batching.preparation import DataReport, HintChoice, Preparation
-from rwx_lightning.batching.segments import TokenSettings
-from rwx_lightning.batching.store import Store
+from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import user_cache
 from rwx_lightning.sessions.schema import Outcome
 from rwx_lightning.settings.common import HINT_FORMAT, Privacy, validated
 from rwx_lightning.settings.training import DataSettings, Focus, TargetSettings, TeacherSettings
-
-
-def context_length(config: PretrainedConfig) -> int | None:
-    length: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
-    return length
+from rwx_lightning.tokenizing.limits import context_length
+from rwx_lightning.tokenizing.preparation import DataReport, HintChoice, Preparation
+from rwx_lightning.tokenizing.segments import TokenSettings
+from rwx_lightning.tokenizing.store import Store
 
 
 class SessionDataModule(LightningDataModule):
@@ -243,12 +240,16 @@ class BatchLoader:
         return self._load(batches, np.union1d(*ranked))
 
     def _load(self, batches: list[plan.Indices], chosen: Iterable[int]) -> Iterator[Batch]:
-        trainer, store = self._data.trainer, self._data.store
-        rank, world_size = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        tokens = np.array([(store.ce_tokens[part].sum(), store.kl_tokens[part].sum(), len(part)) for part in batches])
+        store, mesh = self._data.store, Mesh.of(self._data.trainer)
+        counts = plan.EpochCounts(
+            ce_tokens=np.array([store.ce_tokens[sessions].sum() for sessions in batches]),
+            kl_tokens=np.array([store.kl_tokens[sessions].sum() for sessions in batches]),
+            sessions=np.array([len(sessions) for sessions in batches]),
+        )
         for index in chosen:
             segments = [segment for session in batches[index] for segment in store.segments(session)]
-            yield Batch(share_of_rank(segments, rank, world_size), self._data.settings.max_tokens, tokens)
+            share = share_of_rank(segments, mesh.data_rank, mesh.data_parallel_size)
+            yield Batch(share, self._data.settings.max_tokens, counts)
 
     # The position is read from the trainer's own progress. These tell Lightning that the loader does resume.
     def state_dict(self) -> dict[str, Any]:

@@ -1,11 +1,24 @@
 """Which sessions go where. Every rank works this out alone, from the seed and the token counts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class EpochCounts:
+    """What each batch of an epoch holds, over all ranks. A loss takes its denominator from these."""
+
+    ce_tokens: Indices  # [batches]
+    kl_tokens: Indices  # [batches]
+    sessions: Indices  # [batches]
+
+    def __len__(self) -> int:
+        return len(self.sessions)
 
 
 def split(

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rwx_lightning.batching.encoder import Tokens
-from rwx_lightning.batching.paths import Span, inputs_of, shared_length
 from rwx_lightning.batching.plan import Indices
+from rwx_lightning.tokenizing.encoder import Tokens
+from rwx_lightning.tokenizing.paths import Span, inputs_of, shared_length
 
 
 @dataclass(frozen=True)
@@ -27,23 +27,23 @@ class Tree:
         return len(self.tokens)
 
 
-def _in_tree_order(paths: dict[int, Tokens], branch: bool) -> list[tuple[int, Tokens, int]]:
+def _in_tree_order(paths: dict[int, Tokens], as_tree: bool) -> list[tuple[int, Tokens, int]]:
     """Each path with its key and the length that it shares with the one before."""
     ordered, previous = [], np.empty(0, np.int32)
     for key, path in sorted(paths.items(), key=lambda item: item[1].tobytes()):
         shared = shared_length(previous, path)
-        ordered.append((key, path, shared if branch or shared == len(previous) else 0))
+        ordered.append((key, path, shared if as_tree or shared == len(previous) else 0))
         previous = path
     return ordered
 
 
-def tree_size(spans: Sequence[Span], branch: bool = True) -> int:
-    return sum(len(path) - shared for _, path, shared in _in_tree_order(inputs_of(spans), branch))
+def tree_size(spans: Sequence[Span], as_tree: bool = True) -> int:
+    return sum(len(path) - shared for _, path, shared in _in_tree_order(inputs_of(spans), as_tree))
 
 
-def build_tree(spans: Sequence[Span], branch: bool = True) -> Tree:
-    """Without `branch`, a path shares only with one that it extends, and the tree is a set of plain rows."""
-    ordered = _in_tree_order(inputs_of(spans), branch)
+def build_tree(spans: Sequence[Span], as_tree: bool = True) -> Tree:
+    """Without `as_tree`, a path shares only with one that it extends, and the tree is a set of plain rows."""
+    ordered = _in_tree_order(inputs_of(spans), as_tree)
     size = sum(len(path) - shared for _, path, shared in ordered)
     tokens, positions, subtree_end = np.empty(size, np.int32), np.empty(size, np.int64), np.full(size, size)
     places, place, start = {}, np.empty(0, np.int64), 0

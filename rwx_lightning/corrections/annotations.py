@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from rwx_lightning.corrections.edits import same_text
+from rwx_lightning.corrections.traces import RESULT_KEYS, THOUGHT_KEYS
 from rwx_lightning.errors import InputError, blaming
-from rwx_lightning.sessions.edits import same_text
-from rwx_lightning.sessions.normalise import decoded
+from rwx_lightning.logs.sources import raw_records
 from rwx_lightning.sessions.schema import Json
-from rwx_lightning.sessions.sources import raw_records
-from rwx_lightning.sessions.traces import RESULT_KEYS, THOUGHT_KEYS
+from rwx_lightning.sessions.values import decoded
 
 EXPORT = "trajectory_corrections.json"
 

@@ -11,24 +11,24 @@ from pydantic import ValidationError
 from rwx_lightning.corrections import project
 from rwx_lightning.corrections.annotations import EXPORT, Work, read_work
 from rwx_lightning.corrections.diffs import runs
+from rwx_lightning.corrections.edits import changes_calls, corrected_turn, edits_of, with_correction
 from rwx_lightning.corrections.lessons import Lesson, lesson_of
+from rwx_lightning.corrections.traces import THOUGHT_KEYS, session_of
 from rwx_lightning.corrections.withdrawals import Withdrawals
 from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.files import new_file
-from rwx_lightning.formats import Stored
+from rwx_lightning.logs.consent import opts_out
+from rwx_lightning.logs.formats.potato import DPO_FILE, SFT_FILE
+from rwx_lightning.logs.overwriting import refuse_overwriting
+from rwx_lightning.logs.reader import read_tools
 from rwx_lightning.privacy.gate import mark_cleared, was_cleared
 from rwx_lightning.privacy.scan import scan_text
 from rwx_lightning.reports.page import counted, write_page
-from rwx_lightning.sessions.consent import opts_out
-from rwx_lightning.sessions.edits import changes_calls, corrected_turn, edits_of, with_correction
-from rwx_lightning.sessions.formats.potato import DPO_FILE, SFT_FILE
 from rwx_lightning.sessions.hinting import BY_RULE
-from rwx_lightning.sessions.normalise import RecordError
-from rwx_lightning.sessions.overwriting import refuse_overwriting
-from rwx_lightning.sessions.reader import read_tools
 from rwx_lightning.sessions.schema import Json, Message, Session
-from rwx_lightning.sessions.traces import THOUGHT_KEYS, session_of
+from rwx_lightning.sessions.values import RecordError
 from rwx_lightning.settings.review import ReviewSettings
+from rwx_lightning.versions import Stored
 
 
 class Collection:

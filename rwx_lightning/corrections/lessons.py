@@ -8,8 +8,8 @@ from typing import Any
 
 from rapidfuzz.distance import Indel
 
-from rwx_lightning.sessions.normalise import as_text, decoded
 from rwx_lightning.sessions.schema import Function, Message
+from rwx_lightning.sessions.values import as_text, decoded
 
 _MAX_LESSONS, _MAX_QUOTED, _MAX_REASON, _WORDS_AROUND = 8, 1000, 1000, 4
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import yaml
 
+from rwx_lightning.corrections.traces import trace_of, turn_indexes
 from rwx_lightning.corrections.withdrawals import Withdrawals
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import new_file
-from rwx_lightning.formats import Stored
+from rwx_lightning.logs.reader import Reader, setting_aside
 from rwx_lightning.privacy.opt_outs import NO_USER_ID
-from rwx_lightning.sessions.reader import Reader, setting_aside
 from rwx_lightning.sessions.schema import Json, Session
-from rwx_lightning.sessions.traces import trace_of, turn_indexes
 from rwx_lightning.settings.review import ReviewSettings
+from rwx_lightning.versions import Stored
 
 CONFIG, ORIGINALS, TRACES = "config.yaml", "originals.jsonl", "traces.jsonl"
 _SOURCES = "sources.txt"

@@ -6,12 +6,12 @@ from typing import Any
 from rwx_lightning.curation import questions
 from rwx_lightning.judging.judges import Judges
 from rwx_lightning.privacy.gate import Cleared
-from rwx_lightning.sessions.call_faults import OTHER, CheckedCall
+from rwx_lightning.routing.turns import UNAVOIDABLE
 from rwx_lightning.sessions.hinting import BY_RULE
-from rwx_lightning.sessions.routing import UNAVOIDABLE
 from rwx_lightning.sessions.schema import Function, Json, Message, ToolCall
 from rwx_lightning.sessions.spans import as_in_json, occurrences
-from rwx_lightning.sessions.toolbox import Quote
+from rwx_lightning.tool_calls.faults import OTHER, CheckedCall
+from rwx_lightning.tool_calls.toolbox import Quote
 
 _MAX_HINT_CHARACTERS = 600
 

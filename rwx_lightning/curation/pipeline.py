@@ -14,10 +14,10 @@ from rwx_lightning.judging.quoting import transcript
 from rwx_lightning.privacy.gate import Cleared, Gate, Refused, holds_personal_data, mark_cleared
 from rwx_lightning.privacy.opt_outs import OPTED_OUT
 from rwx_lightning.privacy.pseudonyms import Pseudonyms
-from rwx_lightning.sessions.call_faults import OTHER, CheckedCall, Precedents, checked_calls
-from rwx_lightning.sessions.routing import NO_OUTCOME
+from rwx_lightning.routing.turns import NO_OUTCOME
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.curation import CurateSettings
+from rwx_lightning.tool_calls.faults import OTHER, CheckedCall, Precedents, checked_calls
 
 STAGES = ("opt-outs", "privacy", "screening", "outcome", "labelling")
 JUDGE_FAILED, TOO_EASY = "judge failed", "too easy"

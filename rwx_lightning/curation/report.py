@@ -6,12 +6,12 @@ from itertools import islice
 from pathlib import Path
 
 from rwx_lightning.curation.pipeline import JUDGE_FAILED, STAGES, TOO_EASY, Curated
+from rwx_lightning.logs.reader import Reader
 from rwx_lightning.privacy.gate import PERSONAL_DATA
 from rwx_lightning.privacy.opt_outs import NO_USER_ID
 from rwx_lightning.reports.charts import Chart, bar_chart
 from rwx_lightning.reports.page import Table, counted, write_page
-from rwx_lightning.sessions.reader import Reader
-from rwx_lightning.sessions.routing import NO_OUTCOME
+from rwx_lightning.routing.turns import NO_OUTCOME
 from rwx_lightning.sessions.schema import Json, Message
 from rwx_lightning.settings.curation import CurateSettings
 

@@ -14,9 +14,9 @@ from hydra.utils import instantiate
 from rwx_lightning.curation.pipeline import Curated, Pipeline
 from rwx_lightning.errors import EXPECTED, InputError, blaming
 from rwx_lightning.files import whole_file
-from rwx_lightning.sessions.call_faults import Precedents
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.curation import CurateSettings
+from rwx_lightning.tool_calls.faults import Precedents
 
 WORK_PREFIX = ".shards-"
 

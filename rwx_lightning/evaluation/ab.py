@@ -8,12 +8,12 @@ from scipy import special
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.evaluation.experiment import Ratio, compare
-from rwx_lightning.evaluation.findings import Findings, estimates_chart
-from rwx_lightning.evaluation.intervals import shown
 from rwx_lightning.evaluation.user_sessions import table_of_sessions
 from rwx_lightning.evaluation.user_table import UserTable, is_table
 from rwx_lightning.files import new_file
 from rwx_lightning.reports.charts import bar_chart
+from rwx_lightning.reports.findings import Findings, estimates_chart
+from rwx_lightning.reports.intervals import shown
 from rwx_lightning.settings.evaluation import EvaluateSettings
 
 _METRICS = {

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from rwx_lightning.evaluation.mistakes import Case
 from rwx_lightning.judging.endpoint import Endpoint, NoAnswerError
 from rwx_lightning.judging.judges import in_order
+from rwx_lightning.logs.normalise import normal_messages, pair_results
 from rwx_lightning.sessions.hinting import append_hint
-from rwx_lightning.sessions.normalise import normal_messages, pair_results
 from rwx_lightning.sessions.schema import Json, Message
 from rwx_lightning.settings.evaluation import EvaluateSettings
 from rwx_lightning.settings.judging import Seat

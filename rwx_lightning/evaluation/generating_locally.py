@@ -9,7 +9,7 @@ import torch
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.evaluation.generating import Request, as_reply
-from rwx_lightning.evaluation.local_model import LocalModel
+from rwx_lightning.models.local_model import LocalModel
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.evaluation import EvaluateSettings
 

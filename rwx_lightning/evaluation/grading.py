@@ -7,9 +7,9 @@ from rwx_lightning.evaluation.mistakes import BY_RULE, UNFLAGGED, Case
 from rwx_lightning.judging.endpoint import NoAnswerError
 from rwx_lightning.judging.judges import Answer, Judges
 from rwx_lightning.judging.quoting import shown
-from rwx_lightning.sessions.normalise import decoded
 from rwx_lightning.sessions.schema import Message
-from rwx_lightning.sessions.toolbox import toolbox
+from rwx_lightning.sessions.values import decoded
+from rwx_lightning.tool_calls.toolbox import toolbox
 
 _HINT = re.compile(r"\bhint(s|ed)?\b", re.IGNORECASE)
 

@@ -7,23 +7,23 @@ from itertools import islice
 
 from rwx_lightning.console import with_progress
 from rwx_lightning.errors import InputError
-from rwx_lightning.evaluation.findings import Findings, estimates_chart
-from rwx_lightning.evaluation.hint_choice import FAILED_CHECK, HARMFUL, HELPFUL, INERT, Choice
-from rwx_lightning.evaluation.hint_scores import HintScorer, Trial, trials_of
 from rwx_lightning.evaluation.inputs import read
-from rwx_lightning.evaluation.intervals import Rate, shown
-from rwx_lightning.evaluation.local_model import LocalModel
 from rwx_lightning.files import new_file, user_cache
 from rwx_lightning.hints.check import HintCheck
-from rwx_lightning.learning.backbone import Backbone
-from rwx_lightning.learning.probe import verify
+from rwx_lightning.hints.choice import FAILED_CHECK, HARMFUL, HELPFUL, INERT, Choice
+from rwx_lightning.hints.scores import HintScorer, Trial, trials_of
+from rwx_lightning.models.backbone import Backbone
+from rwx_lightning.models.local_model import LocalModel
+from rwx_lightning.models.probe import verify
 from rwx_lightning.privacy.opt_outs import NO_USER_ID, OptOuts
 from rwx_lightning.reports.charts import Chart
+from rwx_lightning.reports.findings import Findings, estimates_chart
+from rwx_lightning.reports.intervals import Rate, shown
 from rwx_lightning.reports.page import counted
 from rwx_lightning.sessions.hinting import wordings
 from rwx_lightning.sessions.schema import Json, Session
-from rwx_lightning.sessions.suppliers import SESSIONS_TO_LEARN_FROM, Suppliers
 from rwx_lightning.settings.evaluation import HintTaskSettings
+from rwx_lightning.tool_calls.suppliers import SESSIONS_TO_LEARN_FROM, Suppliers
 
 _SESSIONS_AT_ONCE, _MAX_SHOWN_TURNS, _PLACEBO_DRAWS = 256, 1000, 20
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rwx_lightning.errors import InputError
+from rwx_lightning.logs.reader import Reader, setting_aside
 from rwx_lightning.privacy.opt_outs import OptOuts
-from rwx_lightning.sessions.reader import Reader, setting_aside
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.evaluation import HintTaskSettings
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from rwx_lightning.errors import InputError
 from rwx_lightning.evaluation.inputs import read
 from rwx_lightning.privacy.gate import Cleared, Gate, Refused
-from rwx_lightning.running.folder import RunFolder
-from rwx_lightning.sessions.call_faults import CheckedCall, checked_calls
-from rwx_lightning.sessions.routing import readable_length
+from rwx_lightning.routing.turns import readable_length
+from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.evaluation import EvaluateSettings
+from rwx_lightning.tool_calls.faults import CheckedCall, checked_calls
 
 BY_RULE, TOOL_ERROR, FEEDBACK, UNFLAGGED = "schema error", "other tool error", "user feedback", "unflagged"
 

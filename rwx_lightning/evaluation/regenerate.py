@@ -9,16 +9,16 @@ from pydantic import ValidationError
 
 from rwx_lightning.console import with_progress
 from rwx_lightning.errors import InputError
-from rwx_lightning.evaluation.findings import Findings, estimates_chart
 from rwx_lightning.evaluation.generating import Request, from_server
 from rwx_lightning.evaluation.grading import grade
-from rwx_lightning.evaluation.intervals import Rate, shown
 from rwx_lightning.evaluation.mistakes import FEEDBACK, UNFLAGGED, Case, choose_cases
 from rwx_lightning.files import new_file
 from rwx_lightning.judging.judges import Judges, in_order
-from rwx_lightning.sessions.normalise import RecordError
+from rwx_lightning.logs.sources import raw_records
+from rwx_lightning.reports.findings import Findings, estimates_chart
+from rwx_lightning.reports.intervals import Rate, shown
 from rwx_lightning.sessions.schema import Json, Message, Record
-from rwx_lightning.sessions.sources import raw_records
+from rwx_lightning.sessions.values import RecordError
 from rwx_lightning.settings.evaluation import EvaluateSettings
 
 _FLAGGED, _ALL, _MAX_SHOWN_TURNS = "all flagged", "all turns", 300

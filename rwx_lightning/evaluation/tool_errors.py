@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from rwx_lightning.errors import InputError
-from rwx_lightning.evaluation.findings import Findings, estimates_chart
 from rwx_lightning.evaluation.inputs import read_allowed
-from rwx_lightning.evaluation.intervals import Rate, shown
-from rwx_lightning.sessions.call_faults import OTHER, checked_calls
-from rwx_lightning.sessions.failures import NO_FAILURE_SEEN, counted_results
+from rwx_lightning.reports.findings import Findings, estimates_chart
+from rwx_lightning.reports.intervals import Rate, shown
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.evaluation import EvaluateSettings
+from rwx_lightning.tool_calls.failures import NO_FAILURE_SEEN, counted_results
+from rwx_lightning.tool_calls.faults import OTHER, checked_calls
 
 _SHOWN_TOOLS = 20
 

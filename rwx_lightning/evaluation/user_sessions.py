@@ -11,9 +11,9 @@ from rwx_lightning.evaluation.inputs import read
 from rwx_lightning.judging.endpoint import NoAnswerError
 from rwx_lightning.judging.judges import Answer, Judges, in_order
 from rwx_lightning.privacy.gate import Gate, Refused, holds_personal_data
-from rwx_lightning.sessions.failures import NO_FAILURE_SEEN, counted_results
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.evaluation import EvaluateSettings
+from rwx_lightning.tool_calls.failures import NO_FAILURE_SEEN, counted_results
 
 
 class Dissatisfaction(Answer):

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rwx_lightning.sessions.call_faults import checked_calls
-from rwx_lightning.sessions.normalise import json_object
 from rwx_lightning.sessions.schema import Function, Json, Session
-from rwx_lightning.sessions.suppliers import Argument, Suppliers, replay, texts_of
-from rwx_lightning.sessions.toolbox import listed, toolbox
+from rwx_lightning.sessions.values import json_object
+from rwx_lightning.tool_calls.faults import checked_calls
+from rwx_lightning.tool_calls.suppliers import Argument, Suppliers, replay, texts_of
+from rwx_lightning.tool_calls.toolbox import listed, toolbox
 
 NO_CALL = "writes no call"
 UNREADABLE = "writes a call that cannot be read"

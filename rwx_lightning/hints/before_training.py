@@ -6,17 +6,16 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 
 from rwx_lightning.batching.datamodule import SessionDataModule
-from rwx_lightning.batching.preparation import HintChoice
+from rwx_lightning.generation.continuing import Gathered
 from rwx_lightning.hints.acceptance import Mistake
 from rwx_lightning.hints.check import Case, HintCheck
 from rwx_lightning.hints.verdicts import PASSED
-from rwx_lightning.learning.backbone import Backbone
-from rwx_lightning.learning.continuing import Gathered
-from rwx_lightning.learning.sharding import from_every_rank
+from rwx_lightning.models.backbone import Backbone
+from rwx_lightning.routing.turns import trained_turns
 from rwx_lightning.sessions.hinting import is_made_by_rule, wordings
-from rwx_lightning.sessions.routing import trained_turns
 from rwx_lightning.sessions.schema import Session
-from rwx_lightning.sessions.suppliers import SESSIONS_TO_LEARN_FROM, Suppliers
+from rwx_lightning.tokenizing.preparation import HintChoice
+from rwx_lightning.tool_calls.suppliers import SESSIONS_TO_LEARN_FROM, Suppliers
 
 _log = logging.getLogger(__name__)
 _TURNS_AT_ONCE = 256  # For each rank.
@@ -36,8 +35,8 @@ def choose_hints(
     """For each hint made by rule in these sessions of the store, the first wording that passes."""
     if not (data.report.rule_hints and rows):
         return []
-    assert data.trainer
-    rank, ranks = data.trainer.global_rank, data.trainer.world_size
+    mesh = backbone.mesh
+    rank, ranks = mesh.data_rank, mesh.data_parallel_size
     if rank == 0:
         _log.info("Checking the hints that rules made: with each, the model must write an acceptable call.")
     stored = islice(data.preparation.stored_sessions(data.store), SESSIONS_TO_LEARN_FROM)
@@ -58,7 +57,7 @@ def choose_hints(
             (HintChoice(row, turn, case.passing), case.verdicts[-1])
             for (row, _, turn), case in zip(share, cases, strict=True)
         ]
-        for of_rank in from_every_rank(results):
+        for of_rank in mesh.from_every_rank(results):
             choices += [choice for choice, _ in of_rank]
             verdicts.update(verdict for _, verdict in of_rank)
     if rank == 0:

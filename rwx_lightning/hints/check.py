@@ -8,18 +8,18 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
-from rwx_lightning.batching.call_syntax import CallSyntax
-from rwx_lightning.batching.encoder import Tokens
-from rwx_lightning.batching.rendering import Renderer
-from rwx_lightning.batching.segments import SessionTokenizer
-from rwx_lightning.batching.template import TemplateError
+from rwx_lightning.generation import continuing
+from rwx_lightning.generation.call_syntax import CallSyntax
+from rwx_lightning.generation.continuing import Draft, Gathered
 from rwx_lightning.hints.acceptance import FOLLOWS_ORDER, Mistake, in_reverse_order
 from rwx_lightning.hints.verdicts import PASSED, VerdictCache
-from rwx_lightning.learning import continuing
-from rwx_lightning.learning.backbone import Backbone
-from rwx_lightning.learning.continuing import Draft, Gathered
+from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.sessions.hinting import is_made_by_rule
 from rwx_lightning.sessions.schema import Function, Session
+from rwx_lightning.tokenizing.encoder import Tokens
+from rwx_lightning.tokenizing.rendering import Renderer
+from rwx_lightning.tokenizing.segments import SessionTokenizer
+from rwx_lightning.tokenizing.template import TemplateError
 
 CANNOT_TRY = "cannot be tried, as the turn is too long, or its span or calls cannot be found in this template"
 
@@ -73,7 +73,7 @@ class HintCheck:
 
     def run(self, cases: Sequence[Case]) -> None:
         """Try each case's wordings until one passes. Under FSDP every rank calls this, with cases of its own."""
-        while self._backbone.in_step(any(case.is_open for case in cases)):
+        while self._backbone.mesh.passes_in_step(any(case.is_open for case in cases)):
             self._try_next_wordings([case for case in cases if case.is_open])
 
     def _try_next_wordings(self, cases: list[Case]) -> None:

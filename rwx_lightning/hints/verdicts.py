@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from rwx_lightning.batching.cache import VERDICTS
+from rwx_lightning.distributed.sharding import whole
 from rwx_lightning.files import whole_file
-from rwx_lightning.learning.frozen import fingerprint
-from rwx_lightning.learning.sharding import whole
+from rwx_lightning.fingerprints import code_digest
+from rwx_lightning.models.frozen import fingerprint
+from rwx_lightning.tokenizing.cache import VERDICTS
 
 PASSED = "passed"
 
@@ -24,17 +25,11 @@ def _model_key(model: nn.Module) -> str:
     return fingerprint(base if is_new else weights)
 
 
-def _code_key() -> bytes:
-    """An upgrade never reads a verdict that it would not have given."""
-    package = Path(__file__).parents[1]
-    sources = [*package.glob("hints/*.py"), *package.glob("sessions/*.py"), package / "batching/call_syntax.py"]
-    return b"".join(source.read_bytes() for source in sorted(sources))
-
-
 class VerdictCache:
     def __init__(self, cache_dir: Path, model: nn.Module) -> None:
         """Under FSDP every rank makes one."""
-        key = hashlib.sha256(_model_key(model).encode() + _code_key()).hexdigest()[:32]
+        code = code_digest("sessions", "tool_calls", "generation", "hints")
+        key = hashlib.sha256(_model_key(model).encode() + code).hexdigest()[:32]
         cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder = cache_dir / VERDICTS / key
 

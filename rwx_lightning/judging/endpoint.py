@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import whole_file
-from rwx_lightning.formats import Stored
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.judging import EndpointSettings, Seat
+from rwx_lightning.versions import Stored
 
 T = TypeVar("T")
 

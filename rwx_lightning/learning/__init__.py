@@ -1,1 +1,1 @@
-"""From batches to gradients: tree attention, the student and teacher passes, the loss, the Lightning module."""
+"""What every objective shares: per-token costs, the chunked head and the training step."""

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rwx_lightning.learning.backbone import Head
-from rwx_lightning.learning.objectives import cross_entropy
+from rwx_lightning.learning.per_token import cross_entropy
+from rwx_lightning.models.head import Head
 
 # Logits per chunk. On CPU small enough to stay near the cache; on a GPU enough to fill it.
 _CPU_CHUNK, _GPU_CHUNK = 8_000_000, 2**27

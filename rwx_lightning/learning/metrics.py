@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from rwx_lightning.batching.batch import MicroBatch
+from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import NonFiniteError
-from rwx_lightning.learning.loss import Scores
-from rwx_lightning.learning.sharding import from_every_rank
+from rwx_lightning.objectives.opsd.loss import Scores
 
 Sums = Counter[str]
 
@@ -35,10 +35,10 @@ class Totals:
         if not loss.isfinite():
             self.non_finite_ids += micro.session_ids
 
-    def over_ranks(self, device: torch.device) -> "Totals":
-        self.peak_memory = peak_memory(device)
+    def over_ranks(self, mesh: Mesh) -> "Totals":
+        self.peak_memory = peak_memory(mesh.device)
         whole = Totals()
-        for part in from_every_rank(self):
+        for part in mesh.from_every_rank(self):
             whole.sums.update(part.sums)
             whole.session_ids += part.session_ids
             whole.non_finite_ids += part.non_finite_ids

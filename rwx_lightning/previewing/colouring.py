@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rwx_lightning.batching.encoder import Tokens
-from rwx_lightning.batching.paths import Segment, Turn, shared_length
-from rwx_lightning.sessions.routing import Treatment
+from rwx_lightning.routing.turns import Treatment
 from rwx_lightning.sessions.schema import Session
+from rwx_lightning.tokenizing.encoder import Tokens
+from rwx_lightning.tokenizing.paths import Segment, Turn, shared_length
 
 
 class Run(NamedTuple):

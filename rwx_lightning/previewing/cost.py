@@ -5,20 +5,20 @@ from typing import Any
 
 from rwx_lightning.batching.batch import micro_batch
 from rwx_lightning.batching.datamodule import SessionDataModule
-from rwx_lightning.learning.backbone import text_decoder, why_rows
-from rwx_lightning.running import models
+from rwx_lightning.models import loading
+from rwx_lightning.models.families import text_decoder, why_rows
 from rwx_lightning.settings.training import PreviewSettings
 
 _SAMPLED_STEPS = 24
 
 
-def _sampled_epoch(data: SessionDataModule, settings: PreviewSettings, branch: bool) -> Counter[str]:
+def _sampled_epoch(data: SessionDataModule, settings: PreviewSettings, as_tree: bool) -> Counter[str]:
     """Tokens, and the query-key pairs of attention, scaled from the first steps of the shuffled epoch."""
     sums, sessions = Counter[str](), 0
     for batch, _ in zip(data.train_dataloader(), range(_SAMPLED_STEPS), strict=False):
         sessions += len(batch.session_ids)
-        for group in batch.pack(imitate=settings.loss.imitate, correct=settings.loss.kl_weight > 0, branch=branch):
-            micro = micro_batch(group, branch, borrow=settings.teacher.weights == "live")
+        for group in batch.pack(imitate=settings.loss.imitate, correct=settings.loss.kl_weight > 0, as_tree=as_tree):
+            micro = micro_batch(group, as_tree, borrow=settings.teacher.weights == "live")
             fed = micro.teacher.positions[micro.borrowed_from < 0] if micro.teacher else micro.borrowed_from
             sums.update(student=len(micro.student), student_pairs=int(micro.student.positions.sum()))
             sums.update(teacher=len(fed), teacher_pairs=int(fed.sum()))
@@ -38,7 +38,7 @@ def _active_weights(model: Any) -> float:
 
 
 def epoch_cost(data: SessionDataModule, settings: PreviewSettings) -> dict[str, str]:
-    model = models.frame(models.located(settings.model.name))
+    model = loading.frame(loading.located(settings.model.name))
     config = model.config.get_text_config()
     epoch = _sampled_epoch(data, settings, why_rows(config) is None)
     width = config.num_attention_heads * (

@@ -16,8 +16,8 @@ from rwx_lightning.previewing.tally import Tally
 from rwx_lightning.privacy.for_training import CHOICES, HOLDS_PERSONAL_DATA
 from rwx_lightning.reports.charts import Chart
 from rwx_lightning.reports.page import write_page
+from rwx_lightning.routing.turns import NO_OUTCOME
 from rwx_lightning.running.assembly import build_data
-from rwx_lightning.sessions.routing import NO_OUTCOME
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.training import PreviewSettings
 

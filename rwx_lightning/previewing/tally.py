@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rwx_lightning.batching.datamodule import SessionDataModule
-from rwx_lightning.batching.paths import Segment
 from rwx_lightning.batching.tree import tree_size
 from rwx_lightning.reports.page import Table, counted
-from rwx_lightning.sessions.routing import Treatment, readable_length
+from rwx_lightning.routing.turns import Treatment, readable_length
 from rwx_lightning.sessions.schema import Session
+from rwx_lightning.tokenizing.paths import Segment
 
 
 def logged_prompt_tokens(usage: Any) -> int | None:

@@ -13,23 +13,24 @@ from torch.optim import SGD, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from transformers import get_cosine_schedule_with_warmup
 
-from rwx_lightning.batching.datamodule import SessionDataModule, context_length
+from rwx_lightning.batching.datamodule import SessionDataModule
+from rwx_lightning.distributed import launch
+from rwx_lightning.distributed.fsdp_strategy import FSDP2Strategy
 from rwx_lightning.errors import blaming
-from rwx_lightning.learning.dpo import DPOModule
-from rwx_lightning.learning.fsdp_strategy import FSDP2Strategy
-from rwx_lightning.learning.module import OPSDModule
-from rwx_lightning.learning.stepping import TreeModule
-from rwx_lightning.running import launch, models
+from rwx_lightning.learning.step import TreeModule
+from rwx_lightning.models import loading
+from rwx_lightning.objectives.dpo.module import DPOModule
+from rwx_lightning.objectives.opsd.module import OPSDModule
 from rwx_lightning.running.checkpoints import StraightToDisk
 from rwx_lightning.running.terminal import StepProgress
 from rwx_lightning.settings.training import TrainSettings
+from rwx_lightning.tokenizing.limits import context_length
+from rwx_lightning.tokenizing.template_choice import read_template
 
 
 def build_data(settings: TrainSettings) -> SessionDataModule:
-    config, tokenizer = models.load_config_and_tokenizer(models.located(settings.model.name))
-    models.check_quantisation(config, settings.peft)
-    with blaming("model.chat_template", "name a Jinja file"):
-        template = file.read_text(encoding="utf-8-sig") if (file := settings.model.chat_template) else None
+    config, tokenizer = loading.load_config_and_tokenizer(loading.located(settings.model.name))
+    loading.check_quantisation(config, settings.peft)
     data = settings.data.model_dump()
     data |= {key: getattr(settings, key) for key in ("error_pattern", "privacy", "not_personal", "opt_out_list")}
     data["max_length"] = settings.data.max_length or context_length(config)
@@ -37,7 +38,7 @@ def build_data(settings: TrainSettings) -> SessionDataModule:
         tokenizer=tokenizer,
         pairs=settings.loss.objective == "dpo",
         **data,
-        chat_template=template,
+        chat_template=read_template(settings.model.chat_template),
         template_kwargs=settings.model.template_kwargs,
         hint_format=settings.teacher.hint_format,
         earlier_hints=settings.teacher.earlier_hints,
@@ -48,24 +49,24 @@ def build_data(settings: TrainSettings) -> SessionDataModule:
 
 
 def build_model(settings: TrainSettings, trainer: Trainer) -> nn.Module:
-    name, peft = models.located(settings.model.name), settings.peft
+    name, peft = loading.located(settings.model.name), settings.peft
     # Only frozen weights may stay in 16 bits.
     dtype = torch.bfloat16 if peft.name != "none" and trainer.precision == "bf16-mixed" else torch.float32
     if peft.name == "qlora":
-        model = models.load_in_4_bits(name, dtype, trainer.strategy.root_device)
+        model = loading.load_in_4_bits(name, dtype, trainer.strategy.root_device)
     elif isinstance(trainer.strategy, FSDP2Strategy):
-        model = models.load_sharded(name, dtype, trainer.strategy.root_device)
+        model = loading.load_sharded(name, dtype, trainer.strategy.root_device)
     else:
-        model = models.load(name, dtype)
+        model = loading.load(name, dtype)
     if settings.model.activation_checkpointing:
         with blaming("model.activation_checkpointing", "set it to false"):
             # Transformers renamed this within the supported range.
             enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
             enable({"use_reentrant": False})
         model.disable_input_require_grads()  # Only reentrant checkpointing needs them.
-    adapted: nn.Module = models.adapted(model, peft)
+    adapted: nn.Module = loading.adapted(model, peft)
     if peft.start_from:
-        models.start_from(adapted, peft.start_from)
+        loading.start_from(adapted, peft.start_from)
     return adapted
 
 

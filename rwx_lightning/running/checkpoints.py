@@ -13,11 +13,11 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch.optim.lr_scheduler import LambdaLR
 
+from rwx_lightning.distributed.sharding import whole
 from rwx_lightning.errors import InputError, NonFiniteError, TerminatedError
 from rwx_lightning.files import whole_file
-from rwx_lightning.learning.sharding import whole
-from rwx_lightning.learning.teacher import trained_weights
-from rwx_lightning.running.folder import RunFolder
+from rwx_lightning.objectives.opsd.teacher import trained_weights
+from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.training import CheckpointSettings
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rwx_lightning.reports.charts import Chart, line_chart
 from rwx_lightning.reports.page import write_page
-from rwx_lightning.running.folder import Row, RunFolder
+from rwx_lightning.run_folder import Row, RunFolder
 from rwx_lightning.running.panels import DPO_SECTIONS, SECTIONS
 
 

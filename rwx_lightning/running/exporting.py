@@ -13,11 +13,10 @@ from transformers import GenerationConfig, PretrainedConfig
 from transformers.utils import cached_file
 
 from rwx_lightning.errors import InputError, blaming
-from rwx_lightning.learning import frozen
-from rwx_lightning.learning.stepping import checkpoint_format
-from rwx_lightning.learning.teacher import trained_weights
-from rwx_lightning.running import models
-from rwx_lightning.running.folder import Row
+from rwx_lightning.learning.step import checkpoint_format
+from rwx_lightning.models import frozen, loading
+from rwx_lightning.objectives.opsd.teacher import trained_weights
+from rwx_lightning.run_folder import Row
 from rwx_lightning.running.panels import SUMMARY_ROWS
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import PeftSettings
@@ -33,7 +32,7 @@ def export(path: Path, history: list[Row], output: Path, *, merge: bool, dtype: 
     with blaming(f"checkpoint: cannot read the settings in {path}", "export it with the version that wrote it"):
         run = checkpoint["run"]
         peft = validated(PeftSettings, **run["config"]["peft"])
-    _, tokenizer = models.load_config_and_tokenizer(run["base"])
+    _, tokenizer = loading.load_config_and_tokenizer(run["base"])
     model = _trained_model(checkpoint, peft, merge)
     if isinstance(model, PeftModel):
         for weight in trained_weights(model).values():
@@ -65,17 +64,17 @@ def _trained_model(checkpoint: dict[str, Any], peft: PeftSettings, merge: bool) 
     """The base's weights are read only if the checkpoint lacks some that will be written."""
     base = checkpoint["run"]["base"]
     state = {name.removeprefix("model."): tensor for name, tensor in checkpoint["state_dict"].items()}
-    model = models.adapted(models.frame(base), peft)
+    model = loading.adapted(loading.frame(base), peft)
     is_whole = peft.name == "none" and state.keys() >= model.state_dict().keys()
     if not is_whole and (merge or peft.name == "none"):
         if peft.name == "qlora":
-            loaded = models.load_in_4_bits(base, torch.float32, torch.device("cpu"))
+            loaded = loading.load_in_4_bits(base, torch.float32, torch.device("cpu"))
         else:
-            loaded = models.load(base, torch.float32)
-        model = models.adapted(loaded, peft)
+            loaded = loading.load(base, torch.float32)
+        model = loading.adapted(loaded, peft)
         frozen.check_base(model, checkpoint)
         if peft.name == "qlora":  # The adapter was trained on the rounded weights, so it is merged into those.
-            model = models.adapted(model.unload().dequantize(), peft)
+            model = loading.adapted(model.unload().dequantize(), peft)
     if not state.keys() >= trained_weights(model).keys():
         raise InputError(f"model.name: {base} is no longer the model that the run trained; restore it.")
     model.load_state_dict(state, strict=False, assign=True)

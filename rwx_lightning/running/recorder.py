@@ -6,9 +6,9 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from rwx_lightning.learning.readiness import data_of
-from rwx_lightning.learning.stepping import TreeModule
+from rwx_lightning.learning.step import TreeModule
+from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.running.curves import write_curves
-from rwx_lightning.running.folder import RunFolder
 from rwx_lightning.running.tracking import Tracker
 
 _REDRAW_SECONDS = 300

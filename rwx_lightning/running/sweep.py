@@ -11,12 +11,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from rwx_lightning.command import report
 from rwx_lightning.console import show_table, tell
+from rwx_lightning.distributed import launch
 from rwx_lightning.errors import InputError, TerminatedError, first_line
 from rwx_lightning.reports.charts import line_chart
 from rwx_lightning.reports.page import write_page
-from rwx_lightning.running import launch
+from rwx_lightning.run_folder import Row, RunFolder, flatten
 from rwx_lightning.running.curves import curve_sections
-from rwx_lightning.running.folder import Row, RunFolder, flatten
 from rwx_lightning.running.panels import COMPARED, DPO_COMPARED
 
 

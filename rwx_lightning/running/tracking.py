@@ -7,7 +7,7 @@ from typing import Any
 from rwx_lightning.console import tell
 from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.files import whole_file
-from rwx_lightning.running.folder import Row
+from rwx_lightning.run_folder import Row
 from rwx_lightning.settings.training import LoggerSettings
 
 

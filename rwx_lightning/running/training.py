@@ -17,12 +17,13 @@ from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.command import FIXTURES
 from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.files import locked_folder, whole_file
-from rwx_lightning.learning.module import NOTHING_TO_CORRECT
-from rwx_lightning.running import assembly, models
+from rwx_lightning.models import loading
+from rwx_lightning.objectives.opsd.module import NOTHING_TO_CORRECT
+from rwx_lightning.run_folder import RunFolder
+from rwx_lightning.running import assembly
 from rwx_lightning.running.checkpoints import Checkpoints
 from rwx_lightning.running.curves import write_curves
 from rwx_lightning.running.exporting import export
-from rwx_lightning.running.folder import RunFolder
 from rwx_lightning.running.recorder import Recorder
 from rwx_lightning.running.terminal import describe_data, say, summarize
 from rwx_lightning.running.tracking import Tracker
@@ -94,7 +95,7 @@ def _run_facts(settings: TrainSettings, config: dict[str, Any], data: SessionDat
     }
     return {
         "config": config,
-        "base": models.located(settings.model.name),
+        "base": loading.located(settings.model.name),
         "template": data.report.template,
         "template_stands_in": bool(data.report.stand_in_reason),
         "counts": counts,
@@ -102,7 +103,7 @@ def _run_facts(settings: TrainSettings, config: dict[str, Any], data: SessionDat
 
 
 def _set_up_logging() -> None:
-    models.quiet_transformers()
+    loading.quiet_transformers()
     logging.getLogger("rwx_lightning").handlers = [logging.StreamHandler(sys.stdout)]
     logging.getLogger("rwx_lightning").setLevel(logging.INFO)
     disable_possible_user_warnings()

@@ -1,1 +1,1 @@
-"""Recorded sessions: their schema, their reader, and what is learned from each turn. No torch here."""
+"""The session format, and the small facts that can be read off one session. No torch here."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from rwx_lightning.sessions.normalise import RecordError
 from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.values import RecordError
 
 JOINED = "joined_records"  # Marks a session as final, whatever ids it carries.
 IDS_RECUR = "ids recur"  # A key for the reader: number the sessions that share this id, instead of refusing them.

@@ -6,8 +6,8 @@ from itertools import takewhile
 from typing import Any
 
 from rwx_lightning.sessions.calls import JOINED
-from rwx_lightning.sessions.normalise import as_text, decoded, take
 from rwx_lightning.sessions.schema import Json, Session
+from rwx_lightning.sessions.values import as_text, decoded, take
 
 _WORD = re.compile(r"\w+")
 

@@ -1,0 +1,1 @@
+"""Several processes: starting them, what they say to one another, and FSDP2."""

@@ -1,0 +1,1 @@
+"""From users' files, in any known format, to sessions."""

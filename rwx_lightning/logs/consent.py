@@ -1,0 +1,67 @@
+"""Find `opted_out` wherever a record carries it, but not in what a user, a model or a tool said."""
+
+from typing import Any
+
+from rwx_lightning.sessions.calls import IDS_RECUR, Call, Item, ToolStatus, Trace
+from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.values import decoded, is_true
+
+OPTED_OUT = "opted_out"
+
+_SPELLINGS = (OPTED_OUT, "optedOut", "OPTED_OUT")
+# The fields that hold what was said. Messages under `input` or `output` are looked at once they have been read.
+_SAID = {
+    *("content", "parts", "other_parts", "text", "value", "message", "prompt", "completion", "input", "output"),
+    *("arguments", "args", "action", "tool_args", "tool_call_args", "tool_input", "tools", "functions"),
+    *("result", "observation", "artifact", "structuredContent", "tool_result", "tool_response", "tool_output"),
+}
+
+
+def mentions_opt_out(record: bytes) -> bool:
+    """A quick test, which spares nearly every record the search."""
+    return any(record.rfind(spelling.encode()) >= 0 for spelling in _SPELLINGS)  # A third quicker than `in`.
+
+
+def opts_out(value: Any) -> bool:
+    """At any depth, also in JSON that is held as a string."""
+    if isinstance(value, str) and any(spelling in value for spelling in _SPELLINGS):
+        value = decoded(value)
+    if isinstance(value, list):
+        return any(map(opts_out, value))
+    if not isinstance(value, dict):
+        return False
+    if value.get("key", value.get("name")) in _SPELLINGS and is_true(value.get("value")):  # An attribute or a score.
+        return True
+    return any(_field_opts_out(key, field) for key, field in value.items())
+
+
+def _field_opts_out(key: str, value: Any) -> bool:
+    name = str(key).rpartition(".")[2]  # Spans flatten their fields: `langfuse.trace.metadata.opted_out`.
+    if name in _SPELLINGS:
+        return is_true(value)
+    if name == "tags" and isinstance(value, list) and OPTED_OUT in value:
+        return True
+    return name not in _SAID and opts_out(value)
+
+
+def _fields(item: Json | Call | Trace) -> Json:
+    return item if isinstance(item, dict) else item.fields
+
+
+def _carries_opt_out(item: Json | Call | Trace) -> bool:
+    messages = item.messages + item.reply if isinstance(item, Call) else []
+    return opts_out([_fields(item), messages])
+
+
+def flag_opt_outs(items: list[Item], record_opts_out: bool) -> None:
+    """Set `opted_out` on the items of one record that it holds for.
+
+    In a batch, these are the items that carry it. One that no item kept, or that is in a part of a run, holds for all.
+    """
+    holders = [item for item in items if not isinstance(item, ToolStatus)]
+    carriers = [item for item in holders if _carries_opt_out(item)]
+    is_one_run = any(IDS_RECUR in _fields(item) for item in carriers)
+    if is_one_run or (record_opts_out and not carriers):
+        carriers = holders
+    for item in carriers:
+        _fields(item)[OPTED_OUT] = True

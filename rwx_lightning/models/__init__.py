@@ -1,0 +1,1 @@
+"""Transformers models: loading them, and running them over prefix trees."""

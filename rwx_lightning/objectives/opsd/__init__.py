@@ -1,0 +1,1 @@
+"""The method: imitate good turns, and correct mistakes towards a hinted teacher."""

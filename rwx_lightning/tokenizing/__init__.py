@@ -1,0 +1,1 @@
+"""From sessions to token ids, through the chat template, and the cache that keeps them."""

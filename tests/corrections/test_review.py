@@ -1,0 +1,300 @@
+"""`review`: the real Potato in a real browser, and what is made of its annotations."""
+
+import json
+import re
+import shutil
+from contextlib import contextmanager
+from functools import partial
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from playwright.sync_api import expect
+
+from rwx_lightning import review as command
+from rwx_lightning.corrections.actions import action_of, read_action
+from rwx_lightning.corrections.project import without_joiners
+from rwx_lightning.logs.reader import Reader
+from rwx_lightning.routing.turns import trained_turns
+from rwx_lightning.sessions.schema import Message
+from tests.commands import finish, in_process, lines, program, refusal, rows, start
+from tests.samples import PUBLIC_DATA, SEARCH, answer, call, hinted, result, session, user, write
+
+MARKUP = "</SCRIPT><img src=x onerror=alert.missing.field> {{ 7 * 7 }} <!-- <script>"
+TYPO = session(
+    "typo",
+    {"role": "system", "content": "Be brief."},
+    user(f"The weather? {MARKUP}"),
+    call('{"queyr": "SF weather"}', reasoning_content="Look it up."),
+    result(f"unexpected argument {MARKUP}"),
+    call('{"query": "SF weather"}'),
+    result("Sunny"),
+    answer("It is sunny."),
+    tools=[SEARCH],
+)
+FINE = session("fine", user("Hi"), answer("Hello.", **hinted()), outcome="failure")
+FILES = ("trajectory_sft.jsonl", "trajectory_dpo.jsonl")
+
+
+@pytest.fixture
+def review(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return partial(in_process, command)
+
+
+@contextmanager
+def potato(folder, *options):
+    process = start(folder, "-m", "rwx_lightning.review", "action=open", "output=project", "port=0", *options)
+    try:
+        address = next(found[0] for line in process.stdout if (found := re.search(r"http://\S+", line)))
+        (server,) = psutil.Process(process.pid).children()
+        assert {one.laddr.ip for one in server.net_connections() if one.status == "LISTEN"} == {"127.0.0.1"}
+        yield address
+    finally:
+        process.terminate()
+        finish(process)
+    assert not server.is_running()
+
+
+def sign_in(page, address, name):
+    page.goto(address)
+    page.locator("input[name=email]").first.fill(name)
+    page.keyboard.press("Enter")
+    expect(page.locator(".rwx-context").first).to_be_visible(timeout=60_000)
+
+
+def field(page, kind, step, name):
+    return page.locator(f'.trajedit-{kind}[data-step="{step}"][data-field="{name}"]')
+
+
+def save_reason(page, reason):
+    with page.expect_response(lambda r: r.url.endswith("/updateinstance") and reason in (r.request.post_data or "")):
+        field(page, "reason", 0, "action").fill(reason)
+
+
+def same_as_potatos(ours, theirs):
+    def ordered(records):
+        return sorted(without_joiners(records), key=partial(json.dumps, sort_keys=True))
+
+    for name in FILES:
+        assert ordered(lines(ours / name)) == ordered(lines(theirs / name))
+    found, exported = (json.loads((folder / "trajectory_corrections.json").read_bytes()) for folder in (ours, theirs))
+    assert ordered(found["records"]) == ordered(exported["records"])
+    assert (found["n_edited"], found["n_unedited"]) == (exported["n_edited"], exported["n_unedited"] + 1)
+
+
+def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, train, page, tmp_path):
+    with potato(tmp_path, f"input={write(tmp_path, [TYPO, FINE])}") as address:
+        sign_in(page, address, "first")
+        shown = without_joiners(page.text_content(".trajedit-steps-container"))
+        assert all(text in shown for text in ("Be brief.", f"The weather? {MARKUP}", f"argument {MARKUP}", "Sunny"))
+        field(page, "textarea", 0, "thought").fill("Something else.")
+        page.locator('.trajedit-reset-btn[data-field="thought"]').click()
+        expect(field(page, "textarea", 0, "thought")).to_have_value("Look it up.")
+        field(page, "textarea", 0, "action").fill('search({"query": "SF weather"})')
+        expect(field(page, "diff-content", 0, "action").locator(".trajedit-diff-del")).to_contain_text("queyr")
+        expect(field(page, "edited-flag", 0, "action")).to_contain_text("edited")
+        expect(field(page, "edited-flag", 0, "thought")).to_be_empty()
+        save_reason(page, "It is called query")
+        page.goto("about:blank")
+    with potato(tmp_path) as address:
+        again, other = (page.context.browser.new_page() for _ in range(2))  # Each has cookies of its own.
+        sign_in(again, address, "first")
+        expect(field(again, "textarea", 0, "action")).to_have_value('search({"query": "SF weather"})')
+        sign_in(other, address, "second")
+        field(other, "textarea", 0, "action").fill("search(query='weather in SF')")
+        save_reason(other, "A typo")
+
+    review("action=collect", "input=project", "output=out")
+    program(tmp_path, "-m", "potato.export", "-c", "project/config.yaml", "-f", "trajectory_correction", "-o", "theirs")
+    same_as_potatos(tmp_path / "out", tmp_path / "theirs")
+    first, second, original = lines(tmp_path / "out/sessions.jsonl")
+    for corrected, query in ((first, "SF weather"), (second, "weather in SF")):
+        *history, turn = corrected["messages"]
+        assert (history, corrected["tools"]) == (TYPO["messages"][:2], [SEARCH])
+        assert json.loads(turn["tool_calls"][0]["function"]["arguments"]) == {"query": query}
+        assert turn["rejected"] == TYPO["messages"][2:3]
+    turn = original["messages"][2]
+    assert (turn["hint"], turn["faulty_span"]) == ('It is called query. Call search with query="SF weather".', "queyr")
+
+    page.goto((tmp_path / "out/report.html").as_uri())
+    assert page.locator(".words ins").first.text_content() == 'search({"query":'
+    assert page.locator(".characters del").first.text_content() in ("y", "r")
+    for number, (experiment, name, counted, count) in enumerate(
+        [
+            ("opsd", "sessions.jsonl", "mistakes", 1),
+            ("dpo", "sessions.jsonl", "pairs", 2),
+            ("dpo", FILES[1], "pairs", 2),
+            ("rft", FILES[0], "mistakes", 0),
+        ]
+    ):
+        (row,) = rows(
+            train(f"+experiment={experiment}", f"data.path=out/{name}", "trainer.max_epochs=1", run_dir=f"run{number}")
+        )
+        assert (row[f"train/{counted}"], row["train/grad_norm"] > 0) == (count, True)
+    for name in FILES:  # They hold the same pairs, in the same context, and no stale observation.
+        for (_, found), ours in zip(Reader(tmp_path / "out" / name), (first, second), strict=True):
+            assert [m.content for m in found.messages] == [m["content"] for m in ours["messages"]]
+            assert found.tools == [SEARCH]
+
+
+@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs Potato's sample output")
+@pytest.mark.parametrize("name", ["schema_named_label", "schema_named_corrected_trajectory"])
+def test_potatos_own_projects(review, tmp_path, name):
+    samples = PUBLIC_DATA / "logs/potato"
+    review("action=collect", f"input={samples / name}", "output=out")
+    same_as_potatos(tmp_path / "out", export := samples / "schema_named_label/export")
+    review("action=collect", f"input={export}", "output=from_export")
+    sessions, again = (lines(tmp_path / folder / "sessions.jsonl") for folder in ("out", "from_export"))
+    assert {one["id"]: one for one in sessions} == {one["id"]: one for one in again}
+    assert len(sessions) == 13  # One more edit follows an edited call.
+
+
+def annotate(project, changes, name="typo", person="first"):
+    """Saves `{(step, field): text}` as Potato would."""
+    (item,) = [item for item in lines(project / "traces.jsonl") if item["id"] == name]
+    steps = [
+        {"step_index": step, "field": key, "original_text": item["steps"][step][key], "edited_text": text}
+        | {"edited": True, "edit_distance_chars": 1, "edit_distance_words": 1, "reason": ""}
+        for (step, key), text in changes.items()
+    ]
+    labels = {name: [[{"schema": "label", "name": "label"}, json.dumps({"steps": steps, "final_answer": None})]]}
+    (folder := project / "annotation_output" / person).mkdir(parents=True)
+    (folder / "user_state.json").write_text(json.dumps({"user_id": person, "instance_id_to_label_to_value": labels}))
+
+
+@pytest.fixture
+def project(review, tmp_path):
+    review("action=open", f"input={write(tmp_path, [TYPO, FINE])}", "output=project", "serve=false")
+    return tmp_path / "project"
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ('search({"query": "x"', "cannot be read"),
+        ('search {"query": "x"}', "cannot be read"),
+        ("search(query=open('f'))", "cannot be read"),
+        ("search(query='x', query='y')", "cannot be read"),
+        ('serach({"query": "x"})', "unknown tool"),
+        ('serach({"query": "a"})\nsearch({"query": "b"})', "unknown tool"),
+        ('search({"query": 1})', "must be of type string"),
+        ('search({"query": "x", "limt": 1})', "unknown argument"),
+        (" ", "is empty"),
+    ],
+)
+def test_a_faulty_edit_is_reported_and_nothing_of_it_is_imitated(review, project, tmp_path, capsys, text, problem):
+    annotate(project, {(0, "action"): text})
+    review("action=collect", "input=project", "output=out")
+    assert re.search(f"trace typo, step 1, by first: .*{problem}", capsys.readouterr().out)
+    ((_, original),) = Reader(tmp_path / "out/sessions.jsonl")
+    assert list(trained_turns(original)) == [4, 6]
+    assert not lines(tmp_path / "out" / FILES[0])
+
+
+def test_a_turn_that_anyone_edited_is_never_imitated(review, project, tmp_path):
+    annotate(project, {(1, "action"): 'search("SF")'})
+    annotate(project, {(1, "action"): 'search( {"query":"SF weather"} )'}, person="second")
+    review("action=collect", "input=project", "output=out", "keep_unedited=true")
+    searches, original, fine = (found for _, found in Reader(tmp_path / "out/sessions.jsonl"))
+    assert [trained_turns(one) for one in (searches, original)] == [
+        {4: "imitate"},
+        {2: "imitate", 4: "correct", 6: "imitate"},
+    ]
+    assert "queyr" in action_of(searches.messages[2])  # The result that follows is that call's.
+    assert (action_of(searches.messages[4]), fine.id) == ('search({"query": "SF"})', "fine")
+    assert len(lines(tmp_path / "out" / FILES[1])) == 1
+
+
+def test_an_edit_after_an_edited_call_is_not_trained(review, project, tmp_path):
+    """Its history holds the old call's result, where the person had the new one's in mind."""
+    annotate(project, {(0, "action"): 'search({"query": "SF"})', (1, "action"): "It is sunny, as I found."})
+    review("action=collect", "input=project", "output=out")
+    correction, original = (found for _, found in Reader(tmp_path / "out/sessions.jsonl"))
+    assert [trained_turns(one) for one in (correction, original)] == [{2: "imitate"}, {2: "correct", 6: "imitate"}]
+    for name in ("sessions.jsonl", *FILES):
+        assert not any(b"as I found" in found.line() for _, found in Reader(tmp_path / "out" / name))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "calls", "hint", "span"),
+    [
+        (answer('Type ths:\nsearch(query="x")'), 'Type this:\nsearch(query="x")', 0, "Type this:", "ths:"),
+        (answer("No."), 'Try:\n```\nsearch(query="x")\n```', 0, "Try:", "No."),
+        (answer("No."), 'search({"query": "y"})', 1, 'Call search with query="y"', "No."),
+        (call("{}"), "Item(s) not found. Which order?", 0, "Which order?", "search"),
+        (call('{"a": "1", "b": "100"}'), 'search(a="2", b="100")', 1, 'a="2"', '1"'),
+        (call('{"a": 1}'), "search(a=true)", 1, "a=true", "1"),
+        (answer(f"Helo {'word ' * 300}$10"), f"Hello {'word ' * 300}$99", 0, "$99", "Helo"),
+    ],
+)
+def test_an_edit_means_what_it_says(review, tmp_path, old, new, calls, hint, span):
+    sessions = write(tmp_path, [session("typo", user("Go"), old, user("And?"))])
+    review("action=open", f"input={sessions}", "output=project", "serve=false")
+    annotate(tmp_path / "project", {(0, "action"): new})
+    review("action=collect", "input=project", "output=out")
+    corrected, original = (found["messages"][1] for found in lines(tmp_path / "out/sessions.jsonl"))
+    assert (len(corrected.get("tool_calls", [])), original["faulty_span"]) == (calls, span)
+    assert hint in original["hint"]
+
+
+def test_a_project_with_other_names_for_everything(review, tmp_path):
+    scheme = {"annotation_type": "trajectory_edit", "name": "label", "step_text_key": "move"}
+    config = {
+        "data_files": ["traces.jsonl"],
+        "output_annotation_dir": "annotation_output",
+        "annotation_schemes": [scheme],
+    }
+    (project := tmp_path / "own").mkdir()
+    (project / "task.yml").write_text(json.dumps(config | {"item_properties": {"text_key": "question"}}))
+    (project / "other.yaml").write_text("a: 1\n---\nb: 2")
+    steps = [{"reasoning": "Look.", "move": "ls(path='a')", "result": "b"}, {"move": "cat(path='a')"}]
+    write(project, [{"id": "typo", "question": "What is in a?", "steps": steps}], "traces.jsonl")
+    annotate(project, {(1, "move"): "cat(path='b')"})
+    review("action=collect", "input=own", "output=out")
+    for name in ("sessions.jsonl", *FILES):
+        request, first, returned, second = next(iter(Reader(tmp_path / "out" / name)))[1].messages
+        assert (request.content, first.reasoning_content, returned.content) == ("What is in a?", "Look.", "b")
+        assert action_of(second) == 'cat({"path": "b"})'
+
+
+def test_a_user_who_opts_out_leaves_the_project(review, tmp_path, capsys):
+    review("action=open", f"input={write(tmp_path, [TYPO | {'user_id': 'u'}])}", "output=project", "serve=false")
+    annotate(tmp_path / "project", {(0, "thought"): "Think."})
+    (tmp_path / "users.txt").write_text("u")
+    assert "no session to review" in refusal(review, capsys, "action=open", "output=project", "opt_out_list=users.txt")
+    review("action=collect", "input=project", "output=out")
+    assert not lines(tmp_path / "out/sessions.jsonl")
+
+
+def test_selection_and_opening_again(review, project, tmp_path, capsys):
+    def opened(sessions, *options, output="project"):
+        review("action=open", f"input={write(tmp_path, sessions)}", f"output={output}", "serve=false", *options)
+        return [item["id"] for item in lines(tmp_path / output / "traces.jsonl")]
+
+    for select in ("flagged", "failed"):
+        assert opened([TYPO, FINE], f"select={select}", output=select) == ["fine"]
+    assert opened([FINE | {"opted_out": True}, FINE | {"id": "new"}], "editor.show_diff=false") == ["typo", "new"]
+    assert "show_diff: false" in (project / "config.yaml").read_text()
+    assert "has another session with this id" in refusal(opened, capsys, [FINE | {"id": "typo"}])
+    assert "holds other files" in refusal(partial(opened, output="."), capsys, [FINE])
+
+    collect = partial(review, "action=collect", "input=project")
+    assert "did not write it" in refusal(collect, capsys, "output=.")
+    annotate(project, {(0, "thought"): "Think."})
+    (project / "traces.jsonl").write_text((project / "traces.jsonl").read_text().replace("Look it", "See it"))
+    assert "has changed since 'first' edited it" in refusal(collect, capsys, "output=out")
+    shutil.rmtree(project)
+    assert "name the folder of a Potato project" in refusal(collect, capsys, "output=out")
+
+
+VALUES = st.recursive(st.none() | st.booleans() | st.integers() | st.text(), lambda inner: st.lists(inner, max_size=2))
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.sampled_from(["", "One moment.", "Run\nprint(1)"]), st.lists(st.dictionaries(st.text(), VALUES), min_size=1))
+def test_a_turn_survives_being_written_for_editing(words, arguments):
+    turn = Message.model_validate(call(*map(json.dumps, arguments), content=words))
+    content, functions = read_action(action_of(turn), {"search": []}, was_call=True)
+    assert (content, [json.loads(function.arguments) for function in functions]) == (words, arguments)

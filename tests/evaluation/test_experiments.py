@@ -1,0 +1,211 @@
+"""`task=ab` and `task=tool_errors`, and the intervals behind them."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import tea_tasting
+from pyarrow import csv, parquet
+from scipy import stats
+
+from rwx_lightning.evaluation.experiment import compare
+from rwx_lightning.reports.intervals import Rate
+from tests.commands import refusal
+from tests.samples import PUBLIC_DATA, SEARCH, answer, call, result, session, user, write
+from tests.servers import ScriptedJudge, serving
+
+
+def simulated(users, control=0.03, treatment=0.03, seed=0):
+    """Users differ, and keep, both how much they call and how often that fails."""
+    draw = np.random.default_rng(seed)
+    treated, activity, proneness = draw.random(users) < 0.5, draw.lognormal(2.5, 1, users), draw.gamma(2, 0.5, users)
+    table = {"user": np.arange(users), "arm": np.where(treated, "treatment", "control")}
+    for period, rate in (("pre_", control), ("", np.where(treated, treatment, control))):
+        table[f"{period}tool_calls"] = calls = draw.poisson(activity)
+        table[f"{period}tool_failures"] = draw.binomial(calls, np.minimum(1, rate * proneness))
+    return table
+
+
+def compared(table, users=None):
+    ratios = ((table[f"{p}tool_failures"][:users] * 1.0, table[f"{p}tool_calls"][:users] * 1.0) for p in ("", "pre_"))
+    return compare(*ratios, table["arm"][:users] == "treatment", 20_000)
+
+
+def test_cuped_agrees_with_tea_tasting():
+    table = simulated(5000, 0.03, 0.025)
+    metric = tea_tasting.RatioOfMeans("tool_failures", "tool_calls", "pre_tool_failures", "pre_tool_calls", use_t=False)
+    theirs, ours = metric.analyze(pa.table(table), "control", "treatment", "arm"), compared(table)
+    upper = (1 + ours["relative_change"]) * math.exp(stats.norm.ppf(0.975) * ours["log_standard_error"]) - 1
+    assert [ours["control"], ours["treatment"], ours["relative_change"], upper] == pytest.approx(
+        [theirs.control, theirs.treatment, theirs.rel_effect_size, theirs.rel_effect_size_ci_upper], rel=1e-9
+    )
+
+
+def test_fifty_looks_at_an_a_a_test_raise_few_alarms():
+    ours = fixed = 0
+    for seed in range(200):
+        table = simulated(10_000, seed=seed)
+        looks = [compared(table, users) for users in range(200, 10_001, 200)]
+        ours += any(look["significant"] for look in looks)
+        fixed += any(abs(math.log1p(look["relative_change"])) > 1.96 * look["log_standard_error"] for look in looks)
+    assert ours <= 0.05 * 200 < fixed
+
+
+@pytest.mark.parametrize(
+    ("control", "treatment", "change"), [(0.0224, 0.0177, -0.21), (0.0356, 0.0238, -0.33), (0.0258, 0.0254, None)]
+)
+def test_the_published_changes(evaluate, tmp_path, control, treatment, change):
+    table = simulated(200_000, control, treatment)
+    if change is None:  # That one is of dissatisfaction: a judged probability for each user.
+        mean = np.where(table["arm"] == "control", control, treatment)
+        table["dissatisfaction"] = np.random.default_rng(1).beta(2 * mean, 2 * (1 - mean))
+    parquet.write_table(pa.table(table), tmp_path / "users.parquet")
+    results = evaluate("ab", "users.parquet")
+    found = results["tool_failure_rate" if change else "dissatisfaction_rate"]
+    assert (found["control"], found["treatment"]) == pytest.approx((control, treatment), rel=0.03)
+    assert found["significant"] == (found["interval"][1] < 0) == bool(change)
+    assert found["interval"][0] < treatment / control - 1 < found["interval"][1]
+    assert not change or found["relative_change"] == pytest.approx(change, abs=0.02)
+    assert not results["sample_ratio"]["mismatch"]
+
+
+def test_a_lopsided_split_is_a_mismatch(evaluate, tmp_path, page):
+    table = simulated(5000)
+    table["arm"][:500] = "control"
+    csv.write_csv(pa.table(table), tmp_path / "users.csv")
+    assert evaluate("ab", "users.csv")["sample_ratio"]["mismatch"]
+    page.goto((tmp_path / "evaluated/report.html").as_uri())
+    assert "sample-ratio mismatch" in page.text_content("body")
+    assert not evaluate("ab", "users.csv", "ab.treatment_share=0.45")["sample_ratio"]["mismatch"]
+
+
+CLEAN = "user,arm,tool_calls,tool_failures,dissatisfaction\na,control,1200,30,0.5\nb,control,10,1,\n"
+CLEAN += "c,treatment,900,9,0.25\nd,treatment,0,0,0.1\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n") + ",,,,\r\n\r\n",
+        "sep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
+        "Our experiment,,,,\n\n" + CLEAN.replace("tool_calls", " Tool Calls").replace("control", "Control "),
+        CLEAN.replace("1200", '"1,200.00"').replace("0.25", "25%").replace("1,\n", "1,N/A\n"),
+        CLEAN.replace(",", "\t").replace("1200", "1 200"),
+    ],
+)
+def test_a_spreadsheets_table_reads_as_the_clean_one(evaluate, tmp_path, saved):
+    (tmp_path / "clean.csv").write_text(CLEAN)
+    (tmp_path / "saved.csv").write_bytes(saved.encode())
+    assert evaluate("ab", "saved.csv") == evaluate("ab", "clean.csv")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("1200", "1.000", ":2: tool_calls could be read"),
+        ("1200", "1.2", ":2: tool_calls must be a whole number"),
+        ("10,1", "many,1", ":3: tool_calls is not a number"),
+        ("10,1", "10,11", ":3: tool_failures is more than tool_calls"),
+        ("10,1", "10,", ":3: tool_failures is blank"),
+        ("0.25", "25", ":4: dissatisfaction is more than 1"),
+        ("d,treatment", "a,treatment", ":5: this user has an earlier row"),
+        ("d,treatment", "Total,", ":5: arm is neither"),
+        ("tool_failures", "errors", "one column called tool_failures"),
+        ("arm", "group", "no row of headings"),
+    ],
+)
+def test_an_unclear_table_is_refused(evaluate, tmp_path, capsys, old, new, named):
+    (tmp_path / "users.csv").write_text(CLEAN.replace(old, new))
+    assert named in refusal(partial(evaluate, "ab", "users.csv"), capsys)
+
+
+def exchange(failed, arguments="{}", text="No."):
+    return [call(arguments), result(text) | {"is_error": failed}]
+
+
+def test_the_table_is_built_from_sessions(evaluate, tmp_path):
+    def of(user_id, *failures, **fields):
+        messages = [user("Go"), *(message for failed in failures for message in exchange(failed)), user("Hm")]
+        return {"user_id": user_id, "messages": messages, **fields}
+
+    sessions = [of(name, True, False, None, arm="control" if name in "ab" else "treatment") for name in "abcdd"]
+    sessions += [of("a", True, period="pre", dissatisfaction=1), of("b", False, arm="control", opted_out=True)]
+    with serving(judge := ScriptedJudge(dissatisfaction=lambda _, answer: answer | {"probability": 0.25})) as address:
+        results = evaluate("ab", sessions, f"judge.base_url={address}", "judge.model=m")
+    table = parquet.read_table(tmp_path / "evaluated/users.parquet").to_pydict()
+    assert (table["tool_calls"], table["pre_tool_failures"]) == ([2, 3, 2, 4], [1, 0, 0, 0])
+    assert (table["dissatisfaction"], table["judged_sessions"]) == ([0.25, 0.25, 0.25, 0.5], [1, 1, 1, 2])
+    assert table["user"] == ["a", "unnamed 1", "c", "d"]
+    assert len(judge.requests) == 1  # The others say the same.
+    assert results["tool_failure_rate"]["unadjusted"] == {"control": 0.4, "treatment": 0.5}
+
+
+def test_intervals_cover_clustered_rates():
+    draw, covered = np.random.default_rng(0), np.zeros(2)
+    for _ in range(400):
+        rates = draw.beta(1, 4, 40)
+        first, second = (Rate((n, x) for n, p in enumerate(rates * k) for x in draw.random(10) < p) for k in (1, 0.5))
+        for side, (estimate, truth) in enumerate([(first.as_share(), 0.2), (second.minus(first), -0.1)]):
+            covered[side] += estimate["interval"][0] <= truth <= estimate["interval"][1]
+    assert covered / 400 == pytest.approx([0.95, 0.95], abs=0.03)
+
+
+def test_tool_errors_of_two_sets(evaluate, tmp_path, capsys):
+    def rollouts(*messages, outcome):
+        return [
+            session(f"s{n}", user("Go"), *messages, answer("Done."), outcome=outcome, tools=[SEARCH]) for n in range(9)
+        ]
+
+    before = rollouts(
+        *exchange(True, '{"query": 1}'), *exchange(True, text="timed out"), *exchange(None), outcome="failure"
+    )
+    single = evaluate("tool_errors", before)
+    assert (single["calls"], single["failures"], single["rate"], single["calls_without_status"]) == (27, 18, 2 / 3, 0)
+    assert single["by_kind"] == {"type": 9, "infrastructure": 9}
+    (tmp_path / "input.jsonl").rename("before.jsonl")
+    evaluate("tool_errors", rollouts(*exchange(False), outcome="success"))
+    change = evaluate("tool_errors", "[before.jsonl,input.jsonl]")["comparisons"]["input.jsonl"]
+    changes = [change[key]["value"] for key in ("rate", "task_success", "calls_per_session")]
+    assert changes == pytest.approx([-2 / 3, 1, -2])
+    capsys.readouterr()
+    assert "error_pattern" in refusal(
+        partial(evaluate, "tool_errors", rollouts(*exchange(None), outcome="success")), capsys
+    )
+
+
+def unmarked(*texts):
+    return [user("Go"), *(message for text in texts for message in (call("{}"), result(text)))]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "failures"), [([], 1), (["error_pattern='^Nope'"], 2), (["+error_pattern.search=absent"], 0)]
+)
+def test_rates_where_only_failures_are_marked(evaluate, overrides, failures):
+    texts = [("Error: no", "fine"), ("Nope", "Nope", "fine"), ("fine",) * 3]
+    logs = [{"messages": unmarked(*said)} for said in texts]
+    found = evaluate("tool_errors", logs, *overrides)
+    assert (found["failures"], found["calls"]) == (failures, 8)
+    logs += [{"messages": unmarked("Error: Nope", "Nope", "absent", "fine")}] * 2
+    users = [log | {"user_id": str(n), "arm": "control" if n < 3 else "treatment"} for n, log in enumerate(logs)]
+    rates = evaluate("ab", users, *overrides, output="ab")["tool_failure_rate"]["unadjusted"]
+    assert rates == {"control": failures / 8, "treatment": 0.25}
+
+
+def test_a_result_with_no_status_is_not_counted_beside_recorded_successes(evaluate):
+    found = evaluate("tool_errors", [{"messages": [user("Go"), *exchange(True), *exchange(False), *exchange(None)]}])
+    assert (found["failures"], found["calls"], found["calls_without_status"]) == (1, 2, 1)
+
+
+def test_a_set_with_no_failure_has_a_rate_of_zero_beside_one_with_some(evaluate, tmp_path):
+    write(tmp_path, [{"messages": unmarked("Error: no", "fine")}], "before.jsonl")
+    write(tmp_path, [{"messages": unmarked("fine", "fine")}], "after.jsonl")
+    sets = evaluate("tool_errors", "[before.jsonl,after.jsonl]")["sets"]
+    assert [found["rate"] for found in sets.values()] == [0.5, 0]
+
+
+@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public logs")
+def test_tau_benchs_errors(evaluate):
+    found = evaluate("tool_errors", PUBLIC_DATA / "logs/tau_bench")
+    assert (found["failures"], found["calls"], found["task_success"]["value"]) == (73, 1164, 0.42)

@@ -1,0 +1,123 @@
+"""Trees and both attention routes, against dense attention under a mask built from the paths themselves."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn.attention.flex_attention import flex_attention
+
+from rwx_lightning.batching.tree import build_tree, tree_size
+from rwx_lightning.models.attention import cpu, flex
+from rwx_lightning.models.attention.flex import TILE, FlexAttention, tree_block_mask
+from rwx_lightning.models.tree_pass import Kind, attention_for
+from rwx_lightning.tokenizing.paths import Span
+from tests.harness import relative_error
+
+PATHS = st.lists(st.lists(st.sampled_from([0, 1, 256]), min_size=2, max_size=8), min_size=1, max_size=8)
+PLAIN = Kind()
+
+
+def spans_of(paths):
+    return [Span(np.array(path, np.int32), 1, len(path)) for path in paths]
+
+
+def dense_mask(tree, window=None):
+    mask = torch.zeros(len(tree), len(tree), dtype=torch.bool)
+    for place in map(torch.tensor, tree.places):
+        causal = torch.ones(len(place), len(place), dtype=torch.bool).tril()
+        mask[place[:, None], place] |= causal.triu(1 - window) if window else causal
+    return mask
+
+
+def random_case(seed):
+    """A tree with several roots and nested forks, and a random part of it as queries."""
+    draw, paths = np.random.default_rng(seed), [[]]
+    for _ in range(7):
+        parent = paths[draw.integers(len(paths))]
+        paths.append(parent[: draw.integers(len(parent) + 1)] + draw.integers(99, size=draw.integers(2, 400)).tolist())
+    tree = build_tree(spans_of(paths[1:]))
+    chosen = np.repeat(draw.random(len(tree)) < [1.0, 0.3][seed % 2], 9)[: len(tree)]
+    torch.manual_seed(seed)
+    inputs = [torch.randn(1, heads, n, 16) for heads, n in ((6, chosen.sum()), (2, len(tree)), (2, len(tree)))]
+    return tree, np.flatnonzero(chosen), inputs
+
+
+def dense_attention(tree, queries, query, key, value, sinks=None, kind=PLAIN):
+    key, value = key.repeat_interleave(3, 1), value.repeat_interleave(3, 1)
+    scores = 0.3 * query @ key.mT
+    if kind.softcap:
+        scores = kind.softcap * torch.tanh(scores / kind.softcap)
+    weights = scores.exp() * dense_mask(tree, kind.window)[queries]
+    return weights @ value / (weights.sum(-1, keepdim=True) + (sinks.exp()[:, None, None] if kind.has_sinks else 0))
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(PATHS, st.booleans())
+def test_a_tree_holds_every_path_and_each_prefix_once(paths, as_tree):
+    tree = build_tree(spans_of(paths), as_tree)
+    for path, place in zip(paths, tree.places, strict=True):
+        assert tree.tokens[place].tolist() == path[:-1]
+        assert tree.positions[place].tolist() == list(range(len(path) - 1))
+    index = np.arange(len(tree))
+    sees = (index <= index[:, None]) & (index[:, None] < tree.subtree_end)
+    assert (sees == dense_mask(tree).numpy()).all()
+    assert tree_size(spans_of(paths), as_tree) == len(tree)
+    if as_tree:
+        assert len(tree) == len({tuple(path[:n]) for path in paths for n in range(1, len(path))})
+    else:
+        assert all((np.diff(place) == 1).all() for place in tree.places)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("kind", [PLAIN, Kind(window=300), Kind(softcap=2.0), Kind(window=9, has_sinks=True)])
+def test_output_and_gradients(device, monkeypatch, seed, kind):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: [1, 4, 3][seed % 3])  # Decides how the backward is cut up.
+    monkeypatch.setattr(cpu, "_RANGE", 50)
+    tree, queries, inputs = random_case(seed)
+    inputs += [torch.randn(6)] * kind.has_sinks
+    ours = [tensor.to(device, copy=True).requires_grad_() for tensor in inputs]
+    theirs = [tensor.double().requires_grad_() for tensor in inputs]
+    output = attention_for(tree, queries, kind, torch.device(device))(*ours[:3], 0.3, ours[3] if ours[3:] else None)
+    expected = dense_attention(tree, queries, *theirs, kind=kind)
+    upstream = torch.randn_like(expected)
+    output.backward(upstream.to(output))
+    expected.backward(upstream)
+    assert relative_error(output.detach(), expected.detach()) < 1e-5
+    assert max(relative_error(a.grad, b.grad) for a, b in zip(ours, theirs, strict=True)) < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("window", [None, 300])
+def test_the_cuda_block_mask_on_cpu(seed, window):
+    tree, queries, inputs = random_case(seed)
+    mask = tree_block_mask(tree, queries, window, torch.device("cpu"))
+    output = flex_attention(*inputs, block_mask=mask, scale=0.3, enable_gqa=True)
+    assert relative_error(output, dense_attention(tree, queries, *inputs, kind=Kind(window))) < 1e-5
+
+    # The uncompiled kernel reads only the mask's function. The compiled one trusts its lists of tiles.
+    dense = dense_mask(tree, window)[queries]
+    for row in range(mask.kv_num_blocks.shape[-1]):
+        partial = set(mask.kv_indices[0, 0, row, : mask.kv_num_blocks[0, 0, row]].tolist())
+        whole = set(mask.full_kv_indices[0, 0, row, : mask.full_kv_num_blocks[0, 0, row]].tolist())
+        assert not partial & whole
+        for column, tile in enumerate(dense[row * TILE : (row + 1) * TILE].split(TILE, dim=1)):
+            assert column in partial | whole or not tile.any()
+            assert (column in whole) == bool(tile.all() and tile.shape == (TILE, TILE))
+
+
+def test_the_cuda_route_compiled_for_cpu():
+    """FlexAttention has a CPU forward, which runs the very call and tile lists that CUDA is given."""
+    for seed in (0, 1, 3):
+        tree, queries, inputs = random_case(seed)
+        with torch.no_grad():
+            output = FlexAttention(tree, queries, None, None, torch.device("cpu"))(*inputs, 0.3, None)
+        assert relative_error(output, dense_attention(tree, queries, *inputs)) < 1e-5
+
+
+def test_the_cuda_route_with_a_window_a_cap_and_sinks(monkeypatch):
+    """Uncompiled, since the CPU kernel returns no log-sum-exp."""
+    monkeypatch.setattr(flex, "_kernel", lambda: flex_attention)
+    (tree, queries, inputs), sinks, kind = random_case(1), torch.randn(6), Kind(50, 2.0, True)
+    output = FlexAttention(tree, queries, kind.window, kind.softcap, torch.device("cpu"))(*inputs, 0.3, sinks)
+    assert relative_error(output, dense_attention(tree, queries, *inputs, sinks, kind)) < 1e-5
