@@ -9,7 +9,7 @@ import torch
 
 from rwx_lightning import OPSDModule, SessionDataModule
 from rwx_lightning.distributed.sharding import whole
-from rwx_lightning.objectives.opsd.teacher import trained_weights
+from rwx_lightning.models.frozen import trained_weights
 from tests import reference
 from tests.samples import write
 

@@ -10,6 +10,10 @@ from rwx_lightning.distributed.sharding import whole
 from rwx_lightning.errors import InputError
 
 
+def trained_weights(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+
+
 def _frozen(module: nn.Module) -> dict[str, Tensor]:
     weights = module.named_parameters(remove_duplicate=False)
     return {name: weight for name, weight in weights if not weight.requires_grad}

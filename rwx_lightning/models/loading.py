@@ -1,9 +1,8 @@
-"""Load the model that a run trains: whole, sharded or as an empty frame, and with its adapter."""
+"""Load the model that a run trains: whole, in 4 bits, sharded or as an empty frame."""
 
 import gc
 import math
 import os
-import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from unittest import mock
 
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, load_peft_weights, set_peft_model_state_dict
 from torch import distributed, nn
 from transformers import (
     AutoConfig,
@@ -24,11 +22,8 @@ from transformers.distributed import DistributedConfig
 
 from rwx_lightning.distributed import sharding
 from rwx_lightning.errors import InputError, blaming
-from rwx_lightning.models.readiness import freeze_unreachable, reachable_modules
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.training import PeftSettings
-
-_ROUTER = re.compile(r".*\.(gate|router|shared_expert_gate)(\..*)?")
 
 
 def quiet_transformers() -> None:
@@ -134,43 +129,3 @@ def load_sharded(name: str, dtype: torch.dtype, device: torch.device) -> Any:
     del stored
     gc.collect()
     return model
-
-
-def _linear_layers(model: Any) -> dict[str, Any]:
-    """What `all-linear` means. With experts PEFT would add the router, and a full-size update of every expert."""
-    reachable = reachable_modules(model)
-    linear = [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]
-    targets: Any = "all-linear"
-    if any(name.endswith(".experts") for name in reachable):
-        # PEFT reads a bare `down_proj` as the experts' too, so each name keeps its parent's.
-        chosen = [name for name in linear if name in reachable and "." in name and not _ROUTER.fullmatch(name)]
-        targets = sorted({".".join(name.split(".")[-2:]) for name in chosen})
-    elif unreachable := [name for name in linear if name not in reachable]:
-        return {"target_modules": targets, "exclude_modules": unreachable}
-    return {"target_modules": targets}
-
-
-def adapted(model: Any, peft: PeftSettings) -> Any:
-    if peft.name != "none":
-        named = {"target_modules": peft.target_modules}
-        targets = _linear_layers(model) if peft.target_modules == "all-linear" else named
-        lora = LoraConfig(r=peft.r, lora_alpha=peft.alpha, task_type="CAUSAL_LM", **targets)
-        with blaming("peft.target_modules", "name the model's linear layers"):
-            model = get_peft_model(model, lora)
-    freeze_unreachable(model)
-    return model
-
-
-def start_from(model: Any, source: Path) -> None:
-    """Give the new adapter the weights of an earlier one. Merged into a 16-bit base, they would be rounded away."""
-    folder, ours = model_of(str(source)), model.active_peft_config
-    with blaming(f"peft.start_from: cannot use {source}", "name a LoRA run or adapter with the same peft settings"):
-        if not Path(folder, "adapter_config.json").is_file():
-            raise ValueError("it holds no adapter")
-        theirs, weights = LoraConfig.from_pretrained(folder), load_peft_weights(folder, "cpu")
-        for key in ("r", "lora_alpha", "use_rslora", "alpha_pattern"):
-            if getattr(theirs, key) != getattr(ours, key):
-                raise ValueError(f"its {key} is {getattr(theirs, key)}, not {getattr(ours, key)}")
-        if differing := weights.keys() ^ get_peft_model_state_dict(model, save_embedding_layers=False).keys():
-            raise ValueError(f"only one of the two adapters has {min(differing)}")
-        set_peft_model_state_dict(model, weights)

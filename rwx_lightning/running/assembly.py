@@ -18,7 +18,7 @@ from rwx_lightning.distributed import launch
 from rwx_lightning.distributed.fsdp_strategy import FSDP2Strategy
 from rwx_lightning.errors import blaming
 from rwx_lightning.learning.step import TreeModule
-from rwx_lightning.models import loading
+from rwx_lightning.models import adapters, loading
 from rwx_lightning.objectives.dpo.module import DPOModule
 from rwx_lightning.objectives.opsd.module import OPSDModule
 from rwx_lightning.running.checkpoints import StraightToDisk
@@ -64,9 +64,9 @@ def build_model(settings: TrainSettings, trainer: Trainer) -> nn.Module:
             enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
             enable({"use_reentrant": False})
         model.disable_input_require_grads()  # Only reentrant checkpointing needs them.
-    adapted: nn.Module = loading.adapted(model, peft)
+    adapted: nn.Module = adapters.adapted(model, peft)
     if peft.start_from:
-        loading.start_from(adapted, peft.start_from)
+        adapters.start_from(adapted, peft.start_from)
     return adapted
 
 

@@ -16,7 +16,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from rwx_lightning.distributed.sharding import whole
 from rwx_lightning.errors import InputError, NonFiniteError, TerminatedError
 from rwx_lightning.files import whole_file
-from rwx_lightning.objectives.opsd.teacher import trained_weights
+from rwx_lightning.models.frozen import trained_weights
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.training import CheckpointSettings
 

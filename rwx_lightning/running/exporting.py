@@ -14,8 +14,8 @@ from transformers.utils import cached_file
 
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.learning.step import checkpoint_format
-from rwx_lightning.models import frozen, loading
-from rwx_lightning.objectives.opsd.teacher import trained_weights
+from rwx_lightning.models import adapters, frozen, loading
+from rwx_lightning.models.frozen import trained_weights
 from rwx_lightning.run_folder import Row
 from rwx_lightning.running.panels import SUMMARY_ROWS
 from rwx_lightning.settings.common import validated
@@ -64,17 +64,17 @@ def _trained_model(checkpoint: dict[str, Any], peft: PeftSettings, merge: bool) 
     """The base's weights are read only if the checkpoint lacks some that will be written."""
     base = checkpoint["run"]["base"]
     state = {name.removeprefix("model."): tensor for name, tensor in checkpoint["state_dict"].items()}
-    model = loading.adapted(loading.frame(base), peft)
+    model = adapters.adapted(loading.frame(base), peft)
     is_whole = peft.name == "none" and state.keys() >= model.state_dict().keys()
     if not is_whole and (merge or peft.name == "none"):
         if peft.name == "qlora":
             loaded = loading.load_in_4_bits(base, torch.float32, torch.device("cpu"))
         else:
             loaded = loading.load(base, torch.float32)
-        model = loading.adapted(loaded, peft)
+        model = adapters.adapted(loaded, peft)
         frozen.check_base(model, checkpoint)
         if peft.name == "qlora":  # The adapter was trained on the rounded weights, so it is merged into those.
-            model = loading.adapted(model.unload().dequantize(), peft)
+            model = adapters.adapted(model.unload().dequantize(), peft)
     if not state.keys() >= trained_weights(model).keys():
         raise InputError(f"model.name: {base} is no longer the model that the run trained; restore it.")
     model.load_state_dict(state, strict=False, assign=True)

@@ -7,8 +7,8 @@ from transformers import AutoModelForCausalLM, Gemma3Config
 
 from rwx_lightning import InputError
 from rwx_lightning.models import families
-from rwx_lightning.models.loading import adapted
-from rwx_lightning.objectives.opsd.teacher import trained_weights
+from rwx_lightning.models.adapters import adapted
+from rwx_lightning.models.frozen import trained_weights
 from rwx_lightning.settings.training import PeftSettings
 from tests.harness import assert_exact, fit
 from tests.samples import fixed_sessions, random_sessions, tiny_model, tiny_tokenizer, write

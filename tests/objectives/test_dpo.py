@@ -10,7 +10,7 @@ from transformers import TrainerCallback
 from rwx_lightning import DPOModule, InputError, SessionDataModule
 from rwx_lightning.dashboard import workspace
 from rwx_lightning.logs.reader import Reader
-from rwx_lightning.objectives.opsd.teacher import trained_weights
+from rwx_lightning.models.frozen import trained_weights
 from tests.commands import refusal, rows, weights
 from tests.harness import LR, assert_same_steps, prepared, quiet_trainer, turns_of
 from tests.pairs import BETA, assert_exact_pairs, fit_pairs, random_pairs

@@ -14,7 +14,7 @@ from transformers import (
 )
 
 from rwx_lightning import export
-from rwx_lightning.models import loading
+from rwx_lightning.models import adapters, loading
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.training import PeftSettings
 from rwx_lightning.tokenizing.template_choice import PACKAGED
@@ -34,7 +34,7 @@ def save_base(folder, **shape):
 
 def logits_at(run, step, base):
     """Of the checkpoint, loaded by hand."""
-    model = loading.adapted(base, PeftSettings(**RunFolder(run).read_config()["peft"]))
+    model = adapters.adapted(base, PeftSettings(**RunFolder(run).read_config()["peft"]))
     state = torch.load(RunFolder(run).checkpoint(step), weights_only=True)["state_dict"]
     assert not model.load_state_dict({key[6:]: value for key, value in state.items()}, strict=False).unexpected_keys
     return model.train()(TOKENS).logits
@@ -109,7 +109,7 @@ def test_qlora_is_exact_on_its_4_bit_base(tmp_path):
     assert base.model.layers[0].mlp.up_proj.weight.dtype == torch.uint8
     for module in base.modules():
         module.support_avx512bf16_for_cpu = False  # The reference runs in eval mode.
-    model = loading.adapted(base, PeftSettings(name="qlora", default_lr=0))
+    model = adapters.adapted(base, PeftSettings(name="qlora", default_lr=0))
     assert assert_exact(model, tiny_tokenizer(), fixed_sessions(), tmp_path)[1].backbone.takes_trees
 
 

@@ -7,10 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rwx_lightning.distributed.sharding import local, placed_like
-
-
-def trained_weights(model: nn.Module) -> dict[str, nn.Parameter]:
-    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+from rwx_lightning.models.frozen import trained_weights
 
 
 class LaggingTeacher:
