@@ -10,7 +10,7 @@ from benchmarks import ours, peers, workloads
 from benchmarks.clock import now
 from benchmarks.setups import LONGEST, Case, build_model
 from rwx_lightning import SessionDataModule
-from rwx_lightning.learning.metrics import peak_memory
+from rwx_lightning.learning.meter import peak_memory
 
 CONTENDERS = {
     "ours": partial(ours.step, teacher="live"),  # The update that the peers can make too.

@@ -20,7 +20,7 @@ from benchmarks.clock import now
 from benchmarks.reading import RESULTS
 from benchmarks.setups import LONGEST, Case, build_model
 from rwx_lightning import DPOModule, SessionDataModule
-from rwx_lightning.learning.metrics import peak_memory
+from rwx_lightning.learning.meter import peak_memory
 from rwx_lightning.tokenizing.paths import Span
 
 Pairs = list[list[Span]]  # The chosen and the rejected side of each.

@@ -12,7 +12,7 @@ import torch
 from benchmarks import workloads
 from benchmarks.setups import LONGEST, Case, build_model
 from rwx_lightning import SessionDataModule
-from rwx_lightning.learning.metrics import peak_memory
+from rwx_lightning.learning.meter import peak_memory
 
 _CASE = Case("retail", (), layers=1)
 

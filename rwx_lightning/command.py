@@ -19,7 +19,9 @@ from rwx_lightning.errors import EXPECTED, InputError, TerminatedError, first_li
 def packaged(name: str) -> Path:
     """A top-level folder of the repository. A wheel carries it inside the package."""
     package = Path(__file__).parent
-    return package / name if (package / name).is_dir() else package.parent / name
+    if (package / name).is_dir():
+        return package / name
+    return package.parent / name
 
 
 FIXTURES = packaged("data_fixtures") / "sessions.jsonl"

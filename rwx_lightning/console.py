@@ -14,6 +14,7 @@ console = Console(markup=False, emoji=False, highlight=False)
 
 
 def printable(text: str, keep: str = "") -> str:
+    """With each control character that is not in `keep` spelled out, as `\\x1b`."""
     return "".join(letter if letter.isprintable() or letter in keep else repr(letter)[1:-1] for letter in text)
 
 
@@ -24,7 +25,9 @@ def tell(text: str) -> None:
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(*map(printable, headings), box=box.SIMPLE_HEAD)
     for column in table.columns:
-        column.justify, column.overflow = "left" if column is table.columns[0] else "right", "fold"
+        column.overflow = "fold"
+    for column in table.columns[1:]:
+        column.justify = "right"
     for row in rows:
         table.add_row(*(printable(str(cell)) for cell in row))
     console.print(table)

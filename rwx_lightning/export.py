@@ -14,7 +14,8 @@ from rwx_lightning.settings.training import ExportSettings
 @command("export")
 def main(config: dict[str, Any]) -> None:
     settings = validated(ExportSettings, **config)
-    folder, output = RunFolder(settings.run_dir), settings.output.absolute()
+    folder = RunFolder(settings.run_dir)
+    output = settings.output.absolute()
     checkpoint = folder.find_checkpoint(settings.checkpoint)
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise InputError(f"output: {output} is not empty; name a new folder.")

@@ -14,7 +14,10 @@ from rwx_lightning.errors import InputError
 
 
 def _remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -36,6 +39,11 @@ def whole_file(path: Path, shared: bool = False) -> Iterator[Path]:
             draft.replace(path)
     finally:
         _remove(draft)
+
+
+def write_whole(path: Path, text: str, shared: bool = False) -> None:
+    with whole_file(path, shared) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 @contextmanager

@@ -13,9 +13,11 @@ from hydra.types import RunMode
 from rwx_lightning.command import command, report
 from rwx_lightning.distributed import launch
 from rwx_lightning.logs.sources import find_files
+from rwx_lightning.objectives import objective_named
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.running import sweep
 from rwx_lightning.running.rank import train_rank
+from rwx_lightning.running.resuming import keep_earlier_defaults
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import TrainSettings
 
@@ -23,15 +25,19 @@ from rwx_lightning.settings.training import TrainSettings
 @command("train")
 def main(config: dict[str, Any]) -> None:
     hydra = HydraConfig.get()
-    overrides, is_sweep = list(hydra.overrides.task), hydra.mode == RunMode.MULTIRUN
+    overrides = list(hydra.overrides.task)
+    is_sweep = hydra.mode == RunMode.MULTIRUN
     config["run_dir"] = hydra.runtime.output_dir  # Made from `run_dir`, with a subfolder for each job of a sweep.
     if is_sweep:
         sweep.name_job(config["logger"], Path(hydra.sweep.dir), overrides)
-    RunFolder(Path(config["run_dir"])).keep_earlier_defaults(config, overrides)
+    folder = RunFolder(Path(config["run_dir"]))
+    keep_earlier_defaults(folder, config, overrides)
     settings = validated(TrainSettings, **config)
+    # These two are refused now, before torch is imported and the ranks are started.
+    objective_named(settings.loss.objective)
     find_files(settings.data.path, "data.path")
     try:
-        with sweep.surviving(RunFolder(settings.run_dir)) if is_sweep else nullcontext():
+        with sweep.surviving(folder) if is_sweep else nullcontext():
             launch.on_every_rank(settings.trainer, partial(train_rank, settings, config, overrides))
     except Exception as error:
         if not launch.is_launched():

@@ -13,7 +13,8 @@ from rwx_lightning.learning.per_token import cross_entropy
 from rwx_lightning.models.head import Head
 
 # Logits per chunk. On CPU small enough to stay near the cache; on a GPU enough to fill it.
-_CPU_CHUNK, _GPU_CHUNK = 8_000_000, 2**27
+_CPU_CHUNK = 8_000_000
+_GPU_CHUNK = 2**27
 
 
 class Term(NamedTuple):
@@ -25,13 +26,16 @@ class Term(NamedTuple):
 
 
 class WeightedSum(NamedTuple):
+    """A loss that is ready for its backward, and what was measured on the way."""
+
     loss: Tensor
     costs: Tensor  # [T] Each target's objective, before its weight.
     logprob: Tensor  # [T] Of each recorded token.
 
 
 def _chunks(head: Head, hidden: Tensor, count: int) -> list[slice]:
-    size = max(1, (_CPU_CHUNK if hidden.is_cpu else _GPU_CHUNK) // head.vocabulary)
+    logits_at_once = _CPU_CHUNK if hidden.is_cpu else _GPU_CHUNK
+    size = max(1, logits_at_once // head.vocabulary)
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
@@ -60,8 +64,10 @@ def weighted_sum(head: Head, hidden: Tensor, recorded: Tensor, terms: Sequence[T
     """
     with_gradient = torch.is_grad_enabled()
     trained = [weight for weight in head.linear.parameters() if weight.requires_grad and with_gradient]
-    d_hidden, d_trained = torch.zeros_like(hidden), [torch.zeros_like(weight) for weight in trained]
-    costs, logprob = _zeros(hidden), _zeros(hidden)
+    d_hidden = torch.zeros_like(hidden)  # `d_x` is the gradient of the loss with respect to x.
+    d_trained = [torch.zeros_like(weight) for weight in trained]
+    costs = _zeros(hidden)
+    logprob = _zeros(hidden)
     loss = costs.new_zeros(())
 
     for term in terms:
@@ -83,7 +89,8 @@ def weighted_sum(head: Head, hidden: Tensor, recorded: Tensor, terms: Sequence[T
                     total += part
             del student  # Before the next chunk's logits are made.
 
-    return WeightedSum(_KnownGradient.apply(loss, [d_hidden, *d_trained], hidden, *trained), costs, logprob)
+    loss = _KnownGradient.apply(loss, [d_hidden, *d_trained], hidden, *trained)
+    return WeightedSum(loss, costs, logprob)
 
 
 class _KnownGradient(torch.autograd.Function):

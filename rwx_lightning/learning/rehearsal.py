@@ -1,38 +1,55 @@
 """Try the largest micro-batch before the first step, so that a run that will not fit fails at once."""
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
-from torch import Tensor
-from torch.distributed.fsdp import FSDPModule
 
 from rwx_lightning.batching.batch import MicroBatch
+from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.errors import InputError
+from rwx_lightning.learning.step import SteppingModule
+from rwx_lightning.models.frozen import trained_weights
+from rwx_lightning.tokenizing.paths import FILLER
 
 DEVICE_TYPES = ("cuda",)  # On CPU, running out of memory kills the process instead of raising.
 
 
-def rehearse(module: LightningModule, micro: MicroBatch, loss_of: Callable[[MicroBatch], Tensor]) -> None:
-    """One forward and backward, beside the gradients and Adam's two moments that a real step holds too."""
-    trainer, fits = module.trainer, True
-    weights = [weight for weight in module.parameters() if weight.requires_grad]
-    moments = []
-    try:
-        for weight in weights:
-            weight.grad = torch.zeros_like(weight)
-            if "betas" in trainer.optimizers[0].defaults:
-                moments += [torch.empty_like(weight), torch.empty_like(weight)]
-        with trainer.precision_plugin.forward_context():
-            loss = loss_of(micro)
-        module.backward(loss)
-    except torch.OutOfMemoryError:
-        fits = False
+def rehearse(module: SteppingModule[Any], data: SessionDataModule) -> None:
+    micro = _largest_micro_batch(module, data)
+    fits = _fits(module, micro, data.settings.max_tokens)
     module.zero_grad()
-    # Under FSDP the other ranks are waiting inside a layer, and cannot be asked.
-    if not (fits if isinstance(module, FSDPModule) else trainer.strategy.reduce_boolean_decision(fits, all=True)):
+    if not module.mesh.is_sharded:  # Under FSDP the other ranks are waiting inside a layer, and cannot be asked.
+        fits = module.trainer.strategy.reduce_boolean_decision(fits, all=True)
+    if not fits:
         key = "data.max_tokens" if len(micro.session_ids) > 1 else "data.max_length"
         raise InputError(
             f"{key}: a micro-batch of about {len(micro.student):,} tokens does not fit in the GPU's memory; lower this "
             "setting, or set model.activation_checkpointing=true or peft=lora."
         )
+
+
+def _largest_micro_batch(module: SteppingModule[Any], data: SessionDataModule) -> MicroBatch:
+    largest = module.micro_batch([FILLER])
+    for batch in data.train_dataloader().heaviest():
+        for segments in module.pack(batch):
+            micro = module.micro_batch(segments)
+            if len(micro.student) > len(largest.student):
+                largest = micro
+    return largest
+
+
+def _fits(module: SteppingModule[Any], micro: MicroBatch, max_tokens: int) -> bool:
+    """One forward and backward, beside the gradients and Adam's two moments that a real step holds too."""
+    has_moments = "betas" in module.trainer.optimizers[0].defaults
+    moments = []
+    try:
+        for weight in trained_weights(module).values():
+            weight.grad = torch.zeros_like(weight)
+            if has_moments:
+                moments += [torch.empty_like(weight), torch.empty_like(weight)]
+        with module.trainer.precision_plugin.forward_context():
+            loss = module.score(micro, 0.0, max_tokens).loss
+        module.backward(loss)
+    except torch.OutOfMemoryError:
+        return False
+    return True

@@ -1,1 +1,1 @@
-"""What the `train` command adds around the two modules: settings, the run folder, loggers and the terminal."""
+"""What the `train` command adds around an objective's module: the trainer, checkpoints, logs and the export."""

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.fabric.utilities.types import _PATH
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
@@ -24,7 +23,7 @@ from rwx_lightning.settings.training import CheckpointSettings
 class StraightToDisk(TorchCheckpointIO):
     """Lightning's own writer first copies the checkpoint into memory, and then into the temporary folder."""
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: _PATH, storage_options: Any = None) -> None:
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         torch.save(checkpoint, path)
 
 
@@ -33,7 +32,9 @@ class Checkpoints(Checkpoint):
 
     def __init__(self, folder: RunFolder, settings: CheckpointSettings, run: Callable[[], dict[str, Any]]) -> None:
         """What `run` returns goes into every checkpoint, for `export`."""
-        self._folder, self._settings, self._run = folder, settings, run
+        self._folder = folder
+        self._settings = settings
+        self._run = run
         self._terminated = False
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
@@ -41,7 +42,8 @@ class Checkpoints(Checkpoint):
         checkpoint["run"] = self._run()
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if (done := checkpoint["global_step"]) > trainer.estimated_stepping_batches:
+        done = checkpoint["global_step"]
+        if done > trainer.estimated_stepping_batches:
             key = "trainer.max_steps" if trainer.max_steps > 0 else "trainer.max_epochs"
             raise InputError(f"{key}: the run has already taken {done} steps; raise this, or name a new run_dir.")
 
@@ -51,12 +53,15 @@ class Checkpoints(Checkpoint):
             signal.signal(signal.SIGTERM, signal.SIG_DFL)  # There is nothing to save.
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        signal.signal(signal.SIGTERM, self._note_termination)
         # A run resumed with more steps follows the longer schedule at once, not the rate at which it had ended.
         for schedule in (config.scheduler for config in trainer.lr_scheduler_configs):
             assert isinstance(schedule, LambdaLR)
             for group, factor in zip(schedule.optimizer.param_groups, schedule.lr_lambdas, strict=True):
                 group["lr"] = group["initial_lr"] * factor(trainer.global_step)
+
+    def _note_termination(self, *_: Any) -> None:
+        self._terminated = True
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         if not pl_module.stepped:
@@ -87,7 +92,8 @@ class Checkpoints(Checkpoint):
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
         except (OSError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and "inline_container" not in str(error):  # That is torch's file writer.
+            is_from_torchs_writer = "inline_container" in str(error)
+            if isinstance(error, RuntimeError) and not is_from_torchs_writer:
                 raise
             raise InputError(
                 f"run_dir: cannot write {path}; is the disk full? Earlier checkpoints are whole: make room and resume."

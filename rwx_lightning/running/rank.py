@@ -7,6 +7,6 @@ from rwx_lightning.settings.training import TrainSettings
 
 def train_rank(settings: TrainSettings, config: dict[str, Any], overrides: list[str]) -> None:
     """Imports torch only when it runs, which is after the rank's environment is set."""
-    from rwx_lightning.running.training import train
+    from rwx_lightning.running.training import Run
 
-    train(settings, config, overrides)
+    Run(settings, config, overrides).train()

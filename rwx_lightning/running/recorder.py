@@ -5,8 +5,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from rwx_lightning.learning.readiness import data_of
-from rwx_lightning.learning.step import TreeModule
+from rwx_lightning.learning.module import TreeModule
+from rwx_lightning.learning.startup import data_of
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.running.curves import write_curves
 from rwx_lightning.running.tracking import Tracker
@@ -18,8 +18,12 @@ class Recorder(Callback):
     """Writes one row for every optimizer step, and adds each validation to the row of the step before it."""
 
     def __init__(self, folder: RunFolder, config: dict[str, Any], module: TreeModule[Any], tracker: Tracker) -> None:
-        self._folder, self._config, self._module, self._tracker = folder, config, module, tracker
-        self._resumed_at, self.validated_at = 0, -1
+        self.validated_at: int | None = None  # The step after which the latest validation ran.
+        self._folder = folder
+        self._config = config
+        self._module = module
+        self._tracker = tracker
+        self._resumed_at = 0
         self._begun = False
         self._drawn_at = time.monotonic()
 
@@ -49,9 +53,12 @@ class Recorder(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.validated_at = trainer.global_step
         self._record(trainer, self._module.val_metrics)
-        if trainer.is_global_zero:
-            when, earlier = ("after", self._folder.read_summary()) if trainer.global_step else ("before", {})
-            self._folder.write_summary(earlier | {when: self._module.val_metrics})
+        if not trainer.is_global_zero:
+            return
+        if trainer.global_step == 0:
+            self._folder.write_summary({"before": self._module.val_metrics})
+        else:
+            self._folder.write_summary(self._folder.read_summary() | {"after": self._module.val_metrics})
 
     def _record(self, trainer: Trainer, metrics: dict[str, float]) -> None:
         if not trainer.is_global_zero:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rwx_lightning.console import tell
 from rwx_lightning.errors import InputError, first_line
-from rwx_lightning.files import whole_file
+from rwx_lightning.files import write_whole
 from rwx_lightning.run_folder import Row
 from rwx_lightning.settings.training import LoggerSettings
 
@@ -15,7 +15,10 @@ class Tracker:
     """One W&B run for a run folder. Does nothing until it is started, and nothing at all with `logger=none`."""
 
     def __init__(self, settings: LoggerSettings, run_dir: Path, config: dict[str, Any]) -> None:
-        self._settings, self._folder, self._config = settings, run_dir / "wandb", config
+        self._settings = settings
+        self._folder = run_dir / "wandb"
+        self._config = config
+        self._first_new_step = 0
         self._run: Any = None
 
     def start(self, history: list[Row]) -> None:
@@ -24,16 +27,13 @@ class Tracker:
             return
         import wandb
 
-        settings, run_id = self._settings, self._run_id(is_new=not history)
+        run_id = self._run_id(is_new=not history)
         # The terminal is not captured, since an error there may name a session.
         options = {"console": "off", "save_code": False, "disable_git": True, "silent": True}
         try:
-            mode: Any = "offline" if settings.offline else wandb.setup().settings.mode
-            if mode == "online" and not wandb.login(prompt=False, verify=False):
-                mode = "offline"
-                tell(f"W&B has no API key, so it logs offline; `wandb sync {self._folder}/latest-run` uploads.")
+            mode = self._mode()
             self._run = wandb.init(
-                **settings.model_dump(include={"project", "entity", "name", "group", "tags"}),
+                **self._settings.model_dump(include={"project", "entity", "name", "group", "tags"}),
                 id=run_id,
                 resume="allow" if mode == "online" else None,
                 dir=self._folder.parent,
@@ -50,14 +50,24 @@ class Tracker:
         if mode == "online":
             tell(f"W&B: {self._run.url}")
 
+    def _mode(self) -> Any:
+        import wandb
+
+        if self._settings.offline:
+            return "offline"
+        mode = wandb.setup().settings.mode
+        if mode == "online" and not wandb.login(prompt=False, verify=False):
+            tell(f"W&B has no API key, so it logs offline; `wandb sync {self._folder}/latest-run` uploads.")
+            return "offline"
+        return mode
+
     def _run_id(self, is_new: bool) -> str:
         # An offline log cannot be appended to. The new one repeats the history, so the old must not be synced too.
         for log in self._folder.glob("offline-run-*"):
             log.rename(log.with_name(log.name.replace("offline-run", "superseded")))
         path = self._folder / "run_id"
         if is_new or not path.exists():
-            with whole_file(path) as draft:
-                draft.write_text(secrets.token_hex(4))
+            write_whole(path, secrets.token_hex(4))
         return path.read_text()
 
     def log(self, row: Row) -> None:

@@ -24,6 +24,8 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Settings(BaseModel):
+    """A group of keys. An unknown key is refused, since it is likely a misspelt one."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
@@ -35,7 +37,9 @@ def validated(kind: type[S], /, **values: Any) -> S:
         return kind.model_validate(values)
     except ValidationError as error:
         key, cause = first_problem(error)
-        raise InputError(f"{key}: {cause}." if key else f"{cause}.") from None
+        if not key:  # A check across keys names them itself.
+            raise InputError(f"{cause}.") from None
+        raise InputError(f"{key}: {cause}.") from None
 
 
 def _has_place_for_hint(text: str) -> str:
@@ -55,20 +59,28 @@ _FILE_NAME = re.compile(
 
 def _patterns(value: Any) -> Any:
     """One pattern for all tools, a mapping by tool, or a YAML file with either."""
-    if isinstance(value, str | Path) and _FILE_NAME.fullmatch(name := str(value).strip()):
-        if not name.lower().endswith((".yaml", ".yml", ".json")):
-            raise ValueError(f"{name} looks like a file; name a .yaml file, or put a regular expression in (?:...)")
-        try:
-            value = yaml.safe_load(Path(name).expanduser().read_bytes())
-        except (OSError, yaml.YAMLError) as error:
-            raise ValueError(f"cannot read {name} ({first_line(error)})") from None
-    return {"default": value} if isinstance(value, str) else value or {}
+    if isinstance(value, str | Path) and _FILE_NAME.fullmatch(str(value).strip()):
+        value = _read_patterns(str(value).strip())
+    if isinstance(value, str):
+        return {"default": value}
+    return value or {}
+
+
+def _read_patterns(name: str) -> Any:
+    if not name.lower().endswith((".yaml", ".yml", ".json")):
+        raise ValueError(f"{name} looks like a file; name a .yaml file, or put a regular expression in (?:...)")
+    try:
+        return yaml.safe_load(Path(name).expanduser().read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise ValueError(f"cannot read {name} ({first_line(error)})") from None
 
 
 ErrorPatterns = Annotated[dict[str, re.Pattern[str] | None], BeforeValidator(_patterns)]
 
 
 class ReadSettings(Settings):
+    """How logs are read, in every command that reads them."""
+
     format: str | dict[str, Any] = "detect"
     tools: UserPath | None = None
     error_pattern: ErrorPatterns = {}
@@ -77,5 +89,7 @@ class ReadSettings(Settings):
 
 
 class ConvertSettings(ReadSettings):
+    """All of conf/convert.yaml."""
+
     input: UserPath
     output: UserPath

@@ -19,6 +19,8 @@ class EditorSettings(Settings):
 
 
 class ReviewSettings(ReadSettings):
+    """All of conf/review.yaml."""
+
     action: Literal["open", "collect"]
     input: UserPath | None
     output: UserPath

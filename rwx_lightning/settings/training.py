@@ -1,4 +1,4 @@
-"""The settings of `train`, and of the commands that take a run's."""
+"""The settings of `train`, and of the commands that take a run's. docs/configuration.md explains each key."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -22,7 +22,8 @@ from rwx_lightning.settings.common import (
     UserPath,
 )
 
-EMA_DECAY, BETA = 0.99, 0.1
+EMA_DECAY = 0.99
+BETA = 0.1
 
 TeacherWeights = Literal["live", "frozen", "ema"]
 Focus = Literal["span", "turn"]
@@ -36,6 +37,8 @@ def keeps_float32_weights(precision: str | None) -> str | None:
 
 
 class DataSettings(ReadSettings):
+    """`data`: which sessions are read, and how they are dealt into steps."""
+
     path: UserPath
     sessions_per_step: PositiveInt
     max_tokens: PositiveInt
@@ -49,6 +52,8 @@ class DataSettings(ReadSettings):
 
 
 class TeacherSettings(Settings):
+    """`teacher`: whose weights it has, and how it is shown a hint."""
+
     weights: TeacherWeights = "frozen"
     ema_decay: float = Field(EMA_DECAY, ge=0, le=1)
     hint_format: HintFormat = HINT_FORMAT
@@ -63,7 +68,9 @@ class TargetSettings(Settings):
 
 
 class LossSettings(TargetSettings):
-    objective: Literal["opsd", "dpo"] = "opsd"
+    """`loss`: the objective, and the keys of each one."""
+
+    objective: str = "opsd"  # A name in `objectives.OBJECTIVES`.
     beta: float = Field(BETA, gt=0, allow_inf_nan=False)
     kl_weight: NonNegative = Field(alias="lambda")
     imitate: bool
@@ -78,6 +85,8 @@ class LossSettings(TargetSettings):
 
 
 class ModelSettings(Settings):
+    """`model`: what is trained, and its chat template."""
+
     name: str
     chat_template: UserPath | None
     template_kwargs: dict[str, Any]
@@ -85,6 +94,8 @@ class ModelSettings(Settings):
 
 
 class PeftSettings(Settings):
+    """`peft`: the adapter, if any, and the learning rates that suit it."""
+
     name: Literal["lora", "qlora", "none"]
     default_lr: NonNegative
     dpo_lr: NonNegative = 0.0
@@ -101,6 +112,8 @@ class PeftSettings(Settings):
 
 
 class OptimSettings(Settings):
+    """`optim`: the optimizer."""
+
     name: Literal["adamw", "sgd"]
     lr: NonNegative
     weight_decay: NonNegative = 0.0
@@ -108,6 +121,8 @@ class OptimSettings(Settings):
 
 
 class SchedulerSettings(Settings):
+    """`scheduler`: how the learning rate changes over a run."""
+
     name: Literal["cosine", "constant"]
     warmup_fraction: float = Field(0.0, ge=0, le=1)
 
@@ -131,6 +146,8 @@ class TrainerSettings(Settings):
 
 
 class LoggerSettings(Settings):
+    """`logger`: the W&B run."""
+
     kind: Literal["wandb", "none"]
     project: str | None = None
     entity: str | None = None
@@ -141,11 +158,15 @@ class LoggerSettings(Settings):
 
 
 class CheckpointSettings(Settings):
+    """`checkpoint`: how often one is written, and how many are kept."""
+
     every_steps: PositiveInt
     keep: PositiveInt
 
 
 class TrainSettings(Settings):
+    """All of conf/train.yaml."""
+
     run_dir: UserPath
     seed: int = Field(ge=0, lt=2**32)
     error_pattern: ErrorPatterns
@@ -165,12 +186,16 @@ class TrainSettings(Settings):
 
 
 class PreviewSettings(TrainSettings):
+    """`preview` takes a training run's settings, and these."""
+
     html: UserPath | None
     session: str | None
     gpu_tflops: float = Field(gt=0)
 
 
 class ExportSettings(Settings):
+    """All of conf/export.yaml."""
+
     run_dir: UserPath
     output: UserPath
     checkpoint: PositiveInt | UserPath | None
@@ -179,7 +204,9 @@ class ExportSettings(Settings):
 
 
 class DashboardSettings(Settings):
+    """All of conf/dashboard.yaml."""
+
     project: str
     entity: str | None
     name: str
-    objective: Literal["opsd", "dpo"]
+    objective: str

@@ -7,7 +7,7 @@ from hydra import compose, initialize_config_dir
 
 from rwx_lightning import dashboard
 from rwx_lightning.command import plain
-from rwx_lightning.learning.metrics import is_stalled
+from rwx_lightning.objectives.opsd.metrics import is_stalled
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import TrainSettings

@@ -29,11 +29,15 @@ def denominator(counts: EpochCounts, step: slice, steps_per_epoch: int, imitate:
 
 
 class Teaching(NamedTuple):
+    """What the hinted teacher predicts for the corrected targets. Its logits are made a chunk at a time."""
+
     hidden: Tensor  # [K, E]
     head: Head
 
 
 class Scores(NamedTuple):
+    """A micro-batch's loss, and what the metrics need."""
+
     loss: Tensor
     logprob: Tensor  # [T] Of each recorded token, without a hint. Its negative is the CE.
     hinted_logprob: Tensor  # [K]
@@ -43,12 +47,17 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Loss:
+    """The formula above, for one micro-batch."""
+
     kl_weight: float
     divergence: Divergence
     gate: bool
 
-    def __call__(self, micro: MicroBatch, head: Head, student: Tensor, teacher: Teaching, scale: float) -> Scores:
-        """The loss's numerator times `scale`, from the student's [T, E]."""
+    def __call__(
+        self, micro: MicroBatch, head: Head, student: Tensor, teaching: Teaching | None, scale: float
+    ) -> Scores:
+        """The loss's numerator times `scale`, from the student's [T, E]. Only corrected turns have a teaching."""
+        teacher = teaching or Teaching(student[:0], head)
         device = student.device
         recorded = torch.as_tensor(micro.targets, dtype=torch.long, device=device)
         imitated = torch.as_tensor(np.flatnonzero(~micro.kl_mask), device=device)
@@ -68,8 +77,8 @@ class Loss:
 
         ce = imitation(recorded, imitated, torch.full((len(imitated),), scale, device=device))
         kl = Term(corrected, scale * self.kl_weight * is_taught, divergence)
-        loss, costs, logprob = weighted_sum(head, student, recorded, [ce, kl])
-        return Scores(loss, logprob, hinted_logprob, costs[corrected] * is_taught, passed)
+        total = weighted_sum(head, student, recorded, [ce, kl])
+        return Scores(total.loss, total.logprob, hinted_logprob, total.costs[corrected] * is_taught, passed)
 
 
 def _teacher_knows_better(

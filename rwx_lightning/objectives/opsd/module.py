@@ -9,17 +9,20 @@ from torch import nn
 
 from rwx_lightning.batching.batch import Batch, MicroBatch, micro_batch
 from rwx_lightning.hints.before_training import choose_hints
-from rwx_lightning.learning.metrics import Sums, is_stalled, learning_metrics, learning_sums
+from rwx_lightning.learning.meter import Sums
+from rwx_lightning.learning.module import MakeOptimizer, MakeScheduler, TreeModule
 from rwx_lightning.learning.per_token import DIVERGENCES
-from rwx_lightning.learning.readiness import data_of
-from rwx_lightning.learning.step import MakeOptimizer, MakeScheduler, TreeModule, checkpoint_format
+from rwx_lightning.learning.startup import data_of
+from rwx_lightning.objectives.opsd.declaration import NOTHING_TO_CORRECT
 from rwx_lightning.objectives.opsd.loss import Loss, Scores, Teaching, denominator
+from rwx_lightning.objectives.opsd.metrics import is_stalled, metrics_of, sums_of
 from rwx_lightning.objectives.opsd.stored_teaching import MAX_STORED_BYTES, StoredTeaching
 from rwx_lightning.objectives.opsd.teacher import LaggingTeacher
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import EMA_DECAY, DivergenceName, LossSettings, TeacherSettings, TeacherWeights
-from rwx_lightning.tokenizing.paths import FILLER, Segment
+from rwx_lightning.tokenizing.paths import Segment
 from rwx_lightning.tokenizing.preparation import HintChoice
+from rwx_lightning.versions import checkpoint_version
 
 _log = logging.getLogger(__name__)
 _STALLED = (
@@ -27,7 +30,6 @@ _STALLED = (
     "(val/hint_effect %.2f, at first %.2f). "
     "Reword the hints or, if they worked at first, use a teacher that is not live."
 )
-NOTHING_TO_CORRECT = "No turn has a hint to learn from, so this run is plain imitation."
 
 
 class OPSDModule(TreeModule[Scores]):
@@ -64,8 +66,10 @@ class OPSDModule(TreeModule[Scores]):
         loss = validated(LossSettings, **{"lambda": kl_weight}, imitate=imitate, divergence=divergence, gate=gate)
         validated(TeacherSettings, weights=teacher, ema_decay=ema_decay)
         decay = {"live": 0.0, "ema": ema_decay, "frozen": 1.0}[teacher]
-        gate = teacher != "live" if loss.gate is None else loss.gate
-        objective = {
+        gate = loss.gate
+        if gate is None:
+            gate = teacher != "live"
+        loss_settings = {
             "kl_weight": loss.kl_weight,
             "imitate": loss.imitate,
             "divergence": loss.divergence,
@@ -73,80 +77,107 @@ class OPSDModule(TreeModule[Scores]):
             "teacher": teacher,
             "ema_decay": decay,
         }
-        super().__init__(model, objective, lr, optimizer, scheduler)
+        super().__init__(model, loss_settings, lr, optimizer, scheduler)
+        self.kl_weight = loss.kl_weight
+        self.imitate = loss.imitate
         self.teacher = None if teacher == "live" else LaggingTeacher(model, decay)
-        self.kl_weight, self.imitate = loss.kl_weight, loss.imitate
         self._loss = Loss(loss.kl_weight, DIVERGENCES[loss.divergence], gate)
         self._hint_choices: dict[str, list[HintChoice]] = {}  # By the digest of the data that they are for.
         self._stored: StoredTeaching | None = None
         self._has_hints_ready = False
         self._first_validation: dict[str, float] = {}
 
-    def _divisor(self, batch: Batch, step: slice) -> float:
-        steps_per_epoch = math.ceil(len(batch.epoch_counts) / self.trainer.accumulate_grad_batches)
-        return denominator(batch.epoch_counts, step, steps_per_epoch, self.imitate)
+    # The step.
 
-    def _pack(self, batch: Batch) -> list[list[Segment]]:
+    def denominator(self, batch: Batch, batches_of_step: slice) -> float:
+        steps_per_epoch = self._steps_in(len(batch.epoch_counts))
+        return denominator(batch.epoch_counts, batches_of_step, steps_per_epoch, self.imitate)
+
+    def pack(self, batch: Batch) -> list[list[Segment]]:
         return batch.pack(imitate=self.imitate, correct=self.kl_weight > 0, as_tree=self.backbone.takes_trees)
 
-    def _micro_batch(self, segments: list[Segment]) -> MicroBatch:
-        return micro_batch(segments or [FILLER], self.backbone.takes_trees, borrow=self.teacher is None)
+    def micro_batch(self, segments: list[Segment]) -> MicroBatch:
+        return micro_batch(segments, self.backbone.takes_trees, borrow=self.teacher is None)
 
-    def _score(self, micro: MicroBatch, scale: float, max_tokens: int = 0) -> Scores:
-        backbone = self.backbone
-        teaching = self._stored.teaching(micro, self.device) if self._stored else self._lagging_teaching(micro)
+    def score(self, micro: MicroBatch, scale: float, max_tokens: int = 0) -> Scores:
+        if self.teacher is None:
+            return self.with_whole_head(lambda: self._score_with_live_teacher(micro, scale, max_tokens))
+        if self._stored:
+            teaching = self._stored.teaching(micro, self.device)
+        else:
+            teaching = self._run_lagging_teacher(micro)
+        return self.with_whole_head(lambda: self._score_with_teaching(micro, teaching, scale, max_tokens))
 
-        def student_and_loss() -> Scores:
-            if self.teacher:
-                student, teacher = backbone.states(micro.student, max_tokens), teaching
-            else:
-                student, hinted = backbone.hidden_states(micro, max_tokens)
-                teacher = None if hinted is None else Teaching(hinted, backbone.head)
-            return self._loss(micro, backbone.head, student, teacher or Teaching(student[:0], backbone.head), scale)
+    def _score_with_live_teacher(self, micro: MicroBatch, scale: float, max_tokens: int) -> Scores:
+        """The teacher's pass borrows the student's keys and values, up to each hint."""
+        head = self.backbone.head
+        student, hinted = self.backbone.hidden_states(micro, max_tokens)
+        if hinted is None:
+            return self._loss(micro, head, student, None, scale)
+        return self._loss(micro, head, student, Teaching(hinted, head), scale)
 
-        return self._gathered(student_and_loss)
+    def _score_with_teaching(
+        self, micro: MicroBatch, teaching: Teaching | None, scale: float, max_tokens: int
+    ) -> Scores:
+        student = self.backbone.states(micro.student, max_tokens)
+        return self._loss(micro, self.backbone.head, student, teaching, scale)
 
-    def _lagging_teaching(self, micro: MicroBatch) -> Teaching | None:
+    def _run_lagging_teacher(self, micro: MicroBatch) -> Teaching | None:
         """A pass by the frozen or averaged teacher. Under FSDP every rank makes it, if any has a turn to correct."""
-        if not (self.teacher and self._most(bool(micro.teacher))):
+        assert self.teacher
+        if not self.mesh.passes_in_step(int(micro.teacher is not None)):
             return None
         backbone = self.backbone
         with torch.no_grad(), self.teacher.standing_in():
-            return self._gathered(lambda: Teaching(backbone.states(micro.teacher), backbone.head.snapshot()))
+            return self.with_whole_head(lambda: Teaching(backbone.states(micro.teacher), backbone.head.snapshot()))
 
-    def _sums(self, micro: MicroBatch, scores: Scores) -> dict[str, float]:
-        sums = learning_sums(micro, scores)
+    def after_update(self) -> None:
+        if self.teacher:
+            self.teacher.follow()
+
+    def _steps_in(self, batches: int) -> int:
+        return math.ceil(batches / self.trainer.accumulate_grad_batches)
+
+    # Metrics.
+
+    def sums(self, micro: MicroBatch, scores: Scores) -> dict[str, float]:
+        sums = sums_of(micro, scores)
         if self._stored and micro.teacher:  # The step did not compute the teacher's tokens.
             sums["reused_tokens"] = len(micro.teacher)
         return sums
 
-    def _metrics(self, sums: Sums, divisor: float | None = None) -> dict[str, float]:
-        tokens = divisor or sums["ce_tokens" if self.imitate else "kl_tokens"]
-        loss = {"loss": float(self.imitate * sums["ce"] + self.kl_weight * sums["kl"]) / tokens} if tokens else {}
-        return loss | learning_metrics(sums)
+    def metrics(self, sums: Sums, denominator: float | None = None) -> dict[str, float]:
+        numerator = self.kl_weight * sums["kl"]
+        tokens = sums["kl_tokens"]
+        if self.imitate:
+            numerator += sums["ce"]
+            tokens = sums["ce_tokens"]
+        denominator = denominator or tokens
+        if not denominator:
+            return metrics_of(sums)
+        return {"loss": float(numerator) / denominator} | metrics_of(sums)
 
-    def _validation_metrics(self, sums: Sums) -> dict[str, float]:
-        metrics = self._metrics(sums)
-        if metrics["mistakes"]:
-            first = self._first_validation = self._first_validation or dict(metrics)
-            metrics["hint_stalled"] = float(is_stalled(metrics, first))
-            if metrics["hint_stalled"] and self.kl_weight and self.trainer.is_global_zero:
-                _log.warning(_STALLED, metrics["hint_effect"], first["hint_effect"])
-        return metrics
-
-    def _after_update(self) -> None:
-        if self.teacher:
-            self.teacher.follow()
+    def validation_metrics(self, sums: Sums) -> dict[str, float]:
+        metrics = self.metrics(sums)
+        if not metrics["mistakes"]:
+            return metrics
+        if not self._first_validation:
+            self._first_validation = dict(metrics)
+        has_stalled = is_stalled(metrics, self._first_validation)
+        if has_stalled and self.kl_weight and self.mesh.is_first:
+            _log.warning(_STALLED, metrics["hint_effect"], self._first_validation["hint_effect"])
+        return metrics | {"hint_stalled": float(has_stalled)}
 
     # Start-up.
 
-    def _start(self) -> None:
-        super()._start()
-        self._stored, self._has_hints_ready = None, False
+    def start(self) -> None:
+        super().start()
+        self._stored = None
+        self._has_hints_ready = False
         if self.teacher:
             self.teacher.place()
 
-    def _before_scoring(self) -> None:
+    def before_scoring(self) -> None:
         if self._has_hints_ready:
             return
         self._has_hints_ready = True
@@ -156,48 +187,53 @@ class OPSDModule(TreeModule[Scores]):
                 self._store_teaching()
 
     def _check_hints(self) -> None:
-        """With the weights that training begins with. A checkpoint brings the result."""
-        data, is_training = data_of(self.trainer), self.trainer.state.fn == "fit"
-        if data.report.digest not in self._hint_choices:
+        """Hints are checked with the weights that training begins with. A checkpoint brings the result."""
+        data = data_of(self.trainer)
+        digest = data.report.digest
+        if digest not in self._hint_choices:
             # At lambda 0 hints are only scored, on the held-out sessions.
             rows = range(len(data.store)) if self.kl_weight else set(data.val_sessions.tolist())
-            self._hint_choices[data.report.digest] = choose_hints(data, rows, self.backbone, self._gathered)
-        data.use_hints(self._hint_choices[data.report.digest])
-        if is_training:
+            self._hint_choices[digest] = choose_hints(data, rows, self.backbone, self.with_whole_head)
+        data.use_hints(self._hint_choices[digest])
+        if self.trainer.state.fn == "fit":
             data.require_targets(self.imitate)
-        if is_training and self.kl_weight and not data.has_corrections and self.trainer.is_global_zero:
-            _log.warning(NOTHING_TO_CORRECT)
+            if self.kl_weight and not data.has_corrections and self.mesh.is_first:
+                _log.warning(NOTHING_TO_CORRECT)
 
     def _is_worth_storing(self) -> bool:
         """Whether a frozen teacher would meet its turns again, and its states fit in memory."""
-        trainer, data = self.trainer, data_of(self.trainer)
-        if not (self.hparams["teacher"] == "frozen" and self.kl_weight and trainer.state.fn == "fit"):
+        if not (self.hparams["teacher"] == "frozen" and self.kl_weight and self.trainer.state.fn == "fit"):
             return False
-        steps_per_epoch = math.ceil(len(data.train_dataloader()) / trainer.accumulate_grad_batches)
-        size = 4 * self.backbone.config.hidden_size * int(data.store.kl_tokens.sum())
-        return trainer.estimated_stepping_batches > steps_per_epoch and 0 < size <= MAX_STORED_BYTES
+        data = data_of(self.trainer)
+        has_second_epoch = self.trainer.estimated_stepping_batches > self._steps_in(len(data.train_dataloader()))
+        size = torch.float32.itemsize * self.backbone.config.hidden_size * int(data.store.kl_tokens.sum())
+        return has_second_epoch and 0 < size <= MAX_STORED_BYTES
 
     def _store_teaching(self) -> None:
-        if self.trainer.is_global_zero:
+        if self.mesh.is_first:
             _log.info("Computing the frozen teacher's targets, once for all epochs.")
         stored = StoredTeaching()
         for batch in data_of(self.trainer).all_batches():
-            for segments in self._in_step(batch.pack(imitate=False, as_tree=self.backbone.takes_trees)):
-                micro = self._micro_batch(segments)
-                if teaching := self._lagging_teaching(micro):
+            corrected_turns = batch.pack(imitate=False, as_tree=self.backbone.takes_trees)
+            for micro, _, _ in self.micro_batches(corrected_turns):
+                if teaching := self._run_lagging_teacher(micro):
                     stored.add(micro, teaching)
             stored.share(self.mesh)
         self._stored = stored
 
+    # Checkpoints. They hold plain lists, so that they load with `weights_only`.
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint["first_validation"] = self._first_validation
-        checkpoint["hint_choices"] = {key: list(map(list, choices)) for key, choices in self._hint_choices.items()}
+        checkpoint["hint_choices"] = {
+            digest: [list(choice) for choice in choices] for digest, choices in self._hint_choices.items()
+        }
         if self.teacher:
             checkpoint["teacher"] = self.teacher.weights
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if checkpoint_format(checkpoint) == 1:
+        if checkpoint_version(checkpoint) == 1:
             _from_version_1(checkpoint)
         super().on_load_checkpoint(checkpoint)
         self._hint_choices = {

@@ -18,16 +18,18 @@ TurnKey = tuple[str, int]  # A session's id, and the turn's index in it.
 
 
 def _corrected_turns(micro: MicroBatch) -> dict[TurnKey, int]:
-    """With the number of each one's targets."""
-    return {
-        (segment.session_id, turn.index): len(turn.targets)
-        for segment in micro.segments
-        for turn in segment.turns
-        if turn.teacher
-    }
+    """The number of targets in each corrected turn."""
+    sizes = {}
+    for segment in micro.segments:
+        for turn in segment.turns:
+            if turn.teacher:
+                sizes[segment.session_id, turn.index] = len(turn.targets)
+    return sizes
 
 
 class StoredTeaching:
+    """The states of each corrected turn, in host memory."""
+
     def __init__(self) -> None:
         self._states: dict[TurnKey, Tensor] = {}
         self._unshared: dict[TurnKey, Tensor] = {}  # Computed by this rank, and not yet sent to the others.
@@ -47,4 +49,6 @@ class StoredTeaching:
 
     def teaching(self, micro: MicroBatch, device: torch.device) -> Teaching | None:
         parts = [self._states[key] for key in _corrected_turns(micro)]
-        return Teaching(torch.cat(parts).to(device), self._head) if parts and self._head else None
+        if not parts or self._head is None:
+            return None
+        return Teaching(torch.cat(parts).to(device), self._head)

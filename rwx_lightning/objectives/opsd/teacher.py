@@ -14,24 +14,23 @@ class LaggingTeacher:
     """An exponential moving average of the student. At a decay of 1 it stays frozen where training began."""
 
     def __init__(self, model: nn.Module, decay: float) -> None:
-        self._model, self._decay = model, decay
+        self._model = model
+        self._decay = decay
         self.weights: dict[str, Tensor] = {}
 
     def place(self) -> None:
         """Put each weight where the student's is, starting from the student's if there is none yet."""
-        self.weights = {
-            name: placed_like(weight, self.weights[name]) if self.weights else weight.detach().clone()
-            for name, weight in trained_weights(self._model).items()
-        }
-
-    def _pairs(self) -> list[tuple[Tensor, Tensor]]:
         students = trained_weights(self._model)
-        return [(local(own), local(students[name].detach())) for name, own in self.weights.items()]
+        if self.weights:
+            self.weights = {name: placed_like(student, self.weights[name]) for name, student in students.items()}
+        else:
+            self.weights = {name: student.detach().clone() for name, student in students.items()}
 
     def follow(self) -> None:
+        """Move towards the student, after an update."""
         if self._decay < 1:
-            for own, student in self._pairs():
-                own.lerp_(student, 1 - self._decay)
+            for teacher, student in self._beside_the_student():
+                teacher.lerp_(student, 1 - self._decay)
 
     @contextmanager
     def standing_in(self) -> Iterator[None]:
@@ -43,8 +42,13 @@ class LaggingTeacher:
             self._exchange()
 
     def _exchange(self) -> None:
-        for own, student in self._pairs():
+        for teacher, student in self._beside_the_student():
             held = student.clone()
-            student.copy_(own)
-            own.copy_(held)
+            student.copy_(teacher)
+            teacher.copy_(held)
         torch.clear_autocast_cache()
+
+    def _beside_the_student(self) -> list[tuple[Tensor, Tensor]]:
+        """This rank's part of each of the teacher's weights, and of the student's."""
+        students = trained_weights(self._model)
+        return [(local(teacher), local(students[name].detach())) for name, teacher in self.weights.items()]

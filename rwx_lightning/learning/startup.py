@@ -1,5 +1,6 @@
 """What must hold of the model, the trainer and the data before the first step."""
 
+import logging
 from typing import Any
 
 from lightning.pytorch import Trainer
@@ -12,10 +13,12 @@ from rwx_lightning.errors import InputError
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.settings.training import keeps_float32_weights
 
+_log = logging.getLogger(__name__)
+
 
 def check_trainer(model: Any, trainer: Trainer) -> None:
     """Refuse a strategy or a precision under which this model would not be trained exactly."""
-    strategy, precision = trainer.strategy, str(trainer.precision)
+    strategy = trainer.strategy
     is_known = isinstance(strategy, SingleDeviceStrategy | DDPStrategy | FSDP2Strategy)
     if not is_known or isinstance(strategy, DeepSpeedStrategy):
         raise InputError(
@@ -28,22 +31,25 @@ def check_trainer(model: Any, trainer: Trainer) -> None:
         if isinstance(strategy, FSDP2Strategy):
             raise InputError("trainer.strategy: a 4-bit base cannot be sharded; use trainer=ddp, or peft=lora.")
     try:
-        keeps_float32_weights(precision)
+        keeps_float32_weights(str(trainer.precision))
     except ValueError as error:
         raise InputError(f"trainer.precision: {error}.") from None
 
 
 def data_of(trainer: Trainer) -> SessionDataModule:
     """A loader passed on its own would not know its rank or epoch, and every rank would train on every session."""
-    if not isinstance(data := getattr(trainer, "datamodule", None), SessionDataModule):
+    data = getattr(trainer, "datamodule", None)
+    if not isinstance(data, SessionDataModule):
         raise InputError("The module needs the data module itself: pass datamodule=SessionDataModule(...).")
     return data
 
 
-def check_data(data: SessionDataModule, backbone: Backbone, imitate: bool, pairs: bool, training: bool) -> None:
-    if data.pairs != pairs:
+def check_data(data: SessionDataModule, backbone: Backbone, reads_pairs: bool) -> None:
+    """Refuse data that is of the wrong kind, that the model cannot read, or that differs between ranks."""
+    if data.pairs != reads_pairs:
         raise InputError("pairs: DPOModule needs SessionDataModule(pairs=True), and OPSDModule needs it false.")
-    if (limit := backbone.position_limit) and data.store.longest_path > limit:
+    limit = backbone.position_limit
+    if limit and data.store.longest_path > limit:
         raise InputError(
             f"data.max_length: a turn ends at token {data.store.longest_path:,}, hints included, but this model's "
             f"positions are fixed only up to {limit:,}; set a lower limit."
@@ -56,5 +62,12 @@ def check_data(data: SessionDataModule, backbone: Backbone, imitate: bool, pairs
     identities = backbone.mesh.from_every_rank(data.state_dict()["identity"])
     if any(identity != identities[0] for identity in identities):
         raise InputError("data.path: the ranks read different sessions; give every node the same file and seed.")
-    if training:
-        data.require_targets(imitate)
+
+
+def announce_layout(backbone: Backbone) -> None:
+    if not backbone.mesh.is_first:
+        return
+    if backbone.takes_trees:
+        _log.info("This model takes prefix trees, so shared tokens are computed once.")
+    else:
+        _log.warning("This model takes one path per row, so sessions share nothing: %s.", backbone.why_rows)

@@ -1,0 +1,35 @@
+"""A Lightning module whose model FSDP2 may shard."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from lightning.pytorch import LightningModule
+from torch.distributed.fsdp import FSDPModule, register_fsdp_forward_method
+
+from rwx_lightning.distributed import sharding
+from rwx_lightning.distributed.fsdp_strategy import FSDP2Strategy
+
+T = TypeVar("T")
+
+
+class ShardableModule(LightningModule):
+    """Under FSDP2 each layer gathers its own weights. The embedding and the head are gathered by this module."""
+
+    def configure_model(self) -> None:
+        strategy = self.trainer.strategy
+        is_sharded_already = isinstance(self, FSDPModule)
+        if isinstance(strategy, FSDP2Strategy) and not is_sharded_already:
+            sharding.shard(self, strategy.device_mesh["data_parallel"], self.trainer.precision == "bf16-mixed")
+            register_fsdp_forward_method(self, "_as_fsdp_forward")
+
+    def with_whole_head(self, work: Callable[[], T]) -> T:
+        """Run `work` with the embedding and the head whole. FSDP reduces their gradients in the backward."""
+        result = self._as_fsdp_forward(work)
+        if isinstance(self, FSDPModule) and not torch.is_grad_enabled():
+            self.reshard()  # No backward will come to free them.
+        return result
+
+    def _as_fsdp_forward(self, work: Callable[[], T]) -> T:
+        """FSDP wraps this method as it does a `forward`."""
+        return work()

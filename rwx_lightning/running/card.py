@@ -1,0 +1,38 @@
+"""The model card: how a model was trained, how it scored, and the command that serves it."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Template
+
+from rwx_lightning.objectives import objective_named
+from rwx_lightning.run_folder import Row
+
+_TEMPLATE = Path(__file__).with_name("model_card.md.jinja")
+
+
+def model_card(run: dict[str, Any], step: int, history: list[Row], is_adapter: bool) -> str:
+    """`run` is the facts that a checkpoint holds of its run, and `step` the checkpoint's."""
+    objective = objective_named(run["config"]["loss"]["objective"])
+    validations = [row for row in history if "val/ce_tokens" in row and row["step"] <= step]
+    results = []
+    for name, label in objective.figures.summary.items():
+        metric = f"val/{name}"
+        if validations and metric in validations[-1]:
+            results.append((label, validations[0][metric], validations[-1][metric]))
+
+    base = run["base"]
+    is_local = Path(base).is_absolute()
+    if is_local:
+        base = Path(base).name  # A card is published, and should not show the user's folders.
+    template = Template(_TEMPLATE.read_text(encoding="utf-8"), trim_blocks=True, keep_trailing_newline=True)
+    return template.render(
+        run,
+        base=base,
+        is_local=is_local,
+        is_adapter=is_adapter,
+        objective=objective.card_text(run["config"], run["counts"]),
+        step=step,
+        validations=validations,
+        results=results,
+    )
