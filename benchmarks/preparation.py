@@ -18,6 +18,7 @@ _CASE = Case("retail", (), layers=1)
 
 
 def _prepare(path: Path, tokenizer, **options) -> float:
+    """Seconds from a sessions file to its first batch."""
     start = time.perf_counter()
     data = SessionDataModule(path, tokenizer, max_length=LONGEST, cache_dir=path.parent, privacy="none", **options)
     next(iter(data.train_dataloader()))
@@ -37,15 +38,17 @@ def against_trl(folder: Path, name: str, count: int = 400) -> dict[str, float]:
     from trl import SFTConfig, SFTTrainer
 
     sessions = list(_copies(workloads.load(folder, name), count))
-    tokenizer, model = workloads.build_tokenizer(_CASE, folder), build_model(_CASE)
+    tokenizer = workloads.build_tokenizer(_CASE, folder)
+    model = build_model(_CASE)
     rows = [{key: session.get(key) for key in ("messages", "tools")} for session in sessions]
     dataset = Dataset.from_list(rows, on_mixed_types="use_json")
     with tempfile.TemporaryDirectory() as scratch:
-        ours = _prepare(workloads.write(Path(scratch) / "sessions.jsonl", sessions), tokenizer)
+        our_seconds = _prepare(workloads.write(Path(scratch) / "sessions.jsonl", sessions), tokenizer)
         settings = SFTConfig(scratch, max_length=None, assistant_only_loss=True, bf16=False, use_cpu=True)
         start = time.perf_counter()
         SFTTrainer(model, settings, train_dataset=dataset, processing_class=tokenizer)
-        return {"sessions": count, "ours_seconds": ours, "trl_seconds": time.perf_counter() - start}
+        trl_seconds = time.perf_counter() - start
+    return {"sessions": count, "ours_seconds": our_seconds, "trl_seconds": trl_seconds}
 
 
 def at_scale(folder: Path, count: int) -> dict[str, float]:
@@ -53,14 +56,20 @@ def at_scale(folder: Path, count: int) -> dict[str, float]:
     tokenizer = workloads.build_tokenizer(_CASE, folder)
     with tempfile.TemporaryDirectory() as scratch:
         path = workloads.write(Path(scratch) / "sessions.jsonl", _copies(workloads.unrelated(8, 200), count))
-        first, second = _prepare(path, tokenizer), _prepare(path, tokenizer)
-        peak = peak_memory(torch.device("cpu")) / 1e9
-        return {"file_gb": path.stat().st_size / 1e9, "seconds": first, "second_start_seconds": second, "peak_gb": peak}
+        first_start = _prepare(path, tokenizer)
+        second_start = _prepare(path, tokenizer)  # It finds the tokens in the cache.
+        return {
+            "file_gb": path.stat().st_size / 1e9,
+            "seconds": first_start,
+            "second_start_seconds": second_start,
+            "peak_gb": peak_memory(torch.device("cpu")) / 1e9,
+        }
 
 
 def by_turns(folder: Path, template: str, total_turns: int) -> dict[str, float]:
     """Seconds a session, at 100 tokens a turn."""
-    tokenizer, seconds = workloads.build_tokenizer(_CASE, folder), {}
+    tokenizer = workloads.build_tokenizer(_CASE, folder)
+    seconds = {}
     for turns in (3, 30, 300):
         with tempfile.TemporaryDirectory() as scratch:
             sessions = workloads.unrelated(total_turns // turns, 100 * turns, turns)
@@ -71,6 +80,7 @@ def by_turns(folder: Path, template: str, total_turns: int) -> dict[str, float]:
 
 
 def answers(folder: Path) -> dict[str, float]:
+    """How long `train` takes to print its help, and to refuse a setting."""
     seconds = {}
     for name, argument in (("help_seconds", "--help"), ("setting_error_seconds", "loss.lambda=-1")):
         with tempfile.TemporaryDirectory() as scratch:
@@ -81,6 +91,7 @@ def answers(folder: Path) -> dict[str, float]:
     return seconds
 
 
+# Each is a function, and the arguments that it takes after the data folder.
 MEASUREMENTS = {
     "retail_tokens": (against_trl, "retail"),
     "airline_tokens": (against_trl, "airline"),

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
@@ -12,17 +12,22 @@ from lightning.pytorch import LightningDataModule
 from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.batching import plan
-from rwx_lightning.batching.batch import Batch, share_of_rank
-from rwx_lightning.distributed.mesh import Mesh
+from rwx_lightning.batching.batch import Batch
+from rwx_lightning.batching.loader import BatchLoader
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import user_cache
 from rwx_lightning.sessions.schema import Outcome
 from rwx_lightning.settings.common import HINT_FORMAT, Privacy, validated
-from rwx_lightning.settings.training import DataSettings, Focus, TargetSettings, TeacherSettings
+from rwx_lightning.settings.training import DataSettings, Focus
+from rwx_lightning.tokenizing.example_kinds import PreferencePairs, RecordedSessions
 from rwx_lightning.tokenizing.limits import context_length
 from rwx_lightning.tokenizing.preparation import DataReport, HintChoice, Preparation
+from rwx_lightning.tokenizing.revision import revised_store
 from rwx_lightning.tokenizing.segments import TokenSettings
 from rwx_lightning.tokenizing.store import Store
+from rwx_lightning.tokenizing.template_choice import TemplateSetup
+
+_STEPS_IN_A_SCORING_BATCH = 8  # A larger batch packs more tightly, and shares more prefixes.
 
 
 class SessionDataModule(LightningDataModule):
@@ -32,6 +37,7 @@ class SessionDataModule(LightningDataModule):
     `chat_template` is a template's source rather than a file. `pairs` reads preference pairs, for `DPOModule`.
     """
 
+    # `setup` sets these. A session is known by its row in the store.
     store: Store
     report: DataReport
     train_sessions: plan.Indices
@@ -86,13 +92,21 @@ class SessionDataModule(LightningDataModule):
             opt_out_list=opt_out_list,
             cache_dir=cache_dir,
         )
-        self.teacher = validated(TeacherSettings, hint_format=hint_format, earlier_hints=earlier_hints)
-        if pairs and long == "window":
-            raise InputError("data.long: a pair is scored with its whole prompt; use drop.")
-        self.tokenizer, self.seed, self.pairs = tokenizer, seed, pairs
-        self._chat_template, self._template_kwargs = chat_template, dict(template_kwargs or {})
-        self._targets = validated(TargetSettings, focus=focus, correct_reasoning=correct_reasoning)
-        self._as_version_1 = False
+        self.tokenizer = tokenizer
+        self.seed = seed
+        self.pairs = pairs
+        self._token_settings = validated(
+            TokenSettings,
+            max_length=self.max_length,
+            long=long,
+            template_kwargs=dict(template_kwargs or {}),
+            hint_format=hint_format,
+            earlier_hints=earlier_hints,
+            correct_reasoning=correct_reasoning,
+            focus=focus,
+        )
+        self._example_kind = PreferencePairs(self.settings) if pairs else RecordedSessions(self.settings)
+        self._chat_template = chat_template
         self._today = date.today()  # What the template's clock shows for the whole run.
         self._prepared: Preparation | None = None
         self._hint_choices: list[HintChoice] = []
@@ -102,33 +116,31 @@ class SessionDataModule(LightningDataModule):
 
     def load(self, strict: bool) -> None:
         """Unless `strict`, sessions with no outcome are counted, and having no session to train on is no error."""
-        settings = self.settings
-        tokens = TokenSettings(
-            max_length=self.max_length,
-            long=settings.long,
-            template_kwargs=self._template_kwargs,
-            hint_format=self.teacher.hint_format,
-            earlier_hints=self.teacher.earlier_hints,
-            correct_reasoning=self._targets.correct_reasoning,
-            focus=self._targets.focus,
-            as_version_1=self._as_version_1,
+        preparation = Preparation(
+            data=self.settings,
+            kind=self._example_kind,
+            template_setup=TemplateSetup(self.tokenizer, self._chat_template, self._today),
+            settings=self._token_settings.changed(max_length=self.max_length),  # The model may be known by now.
         )
-        preparation = Preparation(settings, self.tokenizer, self._chat_template, tokens, self._today, self.pairs)
         if preparation == self._prepared:
             return
         self.store, self.report = preparation.load(self.cache_dir, strict)
-        if strict and not len(self.store):
-            reasons = ", ".join(f"{count} {reason}" for reason, count in self.report.sessions_left_out.items())
-            wanted = "a preference pair" if self.pairs else "a successful session or a flagged turn with a hint"
-            raise InputError(
-                f"data.path: {settings.path} has no trainable turn (sessions: {reasons or 'none'}); "
-                f"add {wanted}, of at most {self.max_length:,} tokens "
-                "(data.max_length)."
-            )
+        if strict:
+            self._require_a_session()
         self.train_sessions, self.val_sessions = plan.split(
-            self.store.groups(), self.store.ce_tokens, self.store.kl_tokens, settings.val_fraction, self.seed
+            self.store.groups(), self.store.ce_tokens, self.store.kl_tokens, self.settings.val_fraction, self.seed
         )
-        self._prepared, self._hint_choices = preparation, []
+        self._prepared = preparation
+        self._hint_choices = []
+
+    def _require_a_session(self) -> None:
+        if len(self.store):
+            return
+        reasons = ", ".join(f"{count} {reason}" for reason, count in self.report.sessions_left_out.items())
+        raise InputError(
+            f"data.path: {self.settings.path} has no trainable turn (sessions: {reasons or 'none'}); "
+            f"add {self._example_kind.description}, of at most {self.max_length:,} tokens (data.max_length)."
+        )
 
     @property
     def cache_dir(self) -> Path:
@@ -146,7 +158,7 @@ class SessionDataModule(LightningDataModule):
     def use_hints(self, choices: list[HintChoice]) -> None:
         """Train with the hints that passed the check. The split and the steps stay as they are."""
         if choices != self._hint_choices:
-            self.store = self.preparation.revised(self.store, self.report.template, choices)
+            self.store = revised_store(self.preparation, self.store, self.report.template, choices)
             self._hint_choices = choices
 
     def require_targets(self, imitate: bool) -> None:
@@ -164,18 +176,25 @@ class SessionDataModule(LightningDataModule):
 
     @property
     def max_length(self) -> int:
-        model = getattr(self.trainer.lightning_module, "model", None) if self.trainer else None
-        of_model = context_length(model.config) if model is not None else None
-        return self.settings.max_length or of_model or int(self.tokenizer.model_max_length)
+        """`data.max_length` if it is set. If not, the model's context length, or failing that the tokenizer's."""
+        return self.settings.max_length or self._model_context_length() or int(self.tokenizer.model_max_length)
 
-    def train_dataloader(self) -> "BatchLoader":
+    def _model_context_length(self) -> int | None:
+        if self.trainer is None:
+            return None
+        model = getattr(self.trainer.lightning_module, "model", None)
+        if model is None:
+            return None
+        return context_length(model.config)
+
+    def train_dataloader(self) -> BatchLoader:
         self.setup()
-        size = self.settings.sessions_per_step
-        return BatchLoader(
-            self, lambda epoch: plan.deal(self.train_sessions, self.store.ce_tokens, size, self.seed, epoch)
-        )
+        return BatchLoader(self, self._deal)
 
-    def val_dataloader(self) -> "BatchLoader | list[Batch]":
+    def _deal(self, epoch: int) -> list[plan.Indices]:
+        return plan.deal(self.train_sessions, self.store.ce_tokens, self.settings.sessions_per_step, self.seed, epoch)
+
+    def val_dataloader(self) -> BatchLoader | list[Batch]:
         self.setup()
         batches = plan.chunk(self.val_sessions, self.settings.sessions_per_step)
         if not batches:  # Lightning takes an empty list for "no validation", but asks whether that was meant.
@@ -183,17 +202,23 @@ class SessionDataModule(LightningDataModule):
             return []
         return BatchLoader(self, lambda epoch: batches, resumes=False)
 
-    def all_batches(self) -> "BatchLoader":
+    def all_batches(self) -> BatchLoader:
         """Every session once, in the order of the file, where those that share a prefix tend to be neighbours."""
-        batches = plan.chunk(np.arange(len(self.store)), 8 * self.settings.sessions_per_step)
+        size = _STEPS_IN_A_SCORING_BATCH * self.settings.sessions_per_step
+        batches = plan.chunk(np.arange(len(self.store)), size)
         return BatchLoader(self, lambda epoch: batches, resumes=False)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"today": self._today.isoformat(), "as_version_1": self._as_version_1, "identity": self._identity()}
+        return {
+            "today": self._today.isoformat(),
+            "as_version_1": self._token_settings.as_version_1,
+            "identity": self._identity(),
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._today = date.fromisoformat(state_dict["today"])
-        self._as_version_1 = state_dict.get("as_version_1", True)
+        as_version_1 = state_dict.get("as_version_1", True)  # Only version 1 did not save this key.
+        self._token_settings = self._token_settings.changed(as_version_1=as_version_1)
         self.setup()
         if self.trainer and self.trainer.state.fn != "fit":
             return  # A checkpoint may be validated on any data.
@@ -203,57 +228,11 @@ class SessionDataModule(LightningDataModule):
                 raise InputError(f"{key}: this differs from the checkpoint's; restore it, or start a new run.")
 
     def _identity(self) -> dict[str, Any]:
-        """What decides the contents of each step."""
+        """What decides the contents of each step, under the key that a user would have to restore."""
         return {
             "seed": self.seed,
             "data.sessions_per_step": self.settings.sessions_per_step,
             "data.val_fraction": self.settings.val_fraction,
-            "loss.focus": self._targets.focus,
+            "loss.focus": self._token_settings.focus,
             "data.path (the tokenized sessions)": [self.report.digest, int(self.val_sessions.sum())],
         }
-
-
-class BatchLoader:
-    """Yields this rank's share of each planned batch."""
-
-    def __init__(
-        self, data: SessionDataModule, batches_of_epoch: Callable[[int], list[plan.Indices]], resumes: bool = True
-    ) -> None:
-        self._data, self._batches_of_epoch, self._resumes = data, batches_of_epoch, resumes
-        self._length = len(batches_of_epoch(0))
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[Batch]:
-        trainer, epoch, done = self._data.trainer, 0, 0
-        if trainer and trainer.training and self._resumes:
-            epoch, done = trainer.current_epoch, trainer.fit_loop.epoch_loop.batch_progress.current.ready
-        batches = self._batches_of_epoch(epoch)
-        yield from self._load(batches, range(done, len(batches)))
-
-    def heaviest(self, count: int = 16) -> Iterator[Batch]:
-        """The first epoch's batches with the most tokens, and those with the longest sessions."""
-        batches = self._batches_of_epoch(0)
-        sizes = [self._data.store.stored_tokens[batch] for batch in batches]
-        ranked = [np.argsort([measure(size) for size in sizes])[-count:] for measure in (np.sum, np.max)]
-        return self._load(batches, np.union1d(*ranked))
-
-    def _load(self, batches: list[plan.Indices], chosen: Iterable[int]) -> Iterator[Batch]:
-        store, mesh = self._data.store, Mesh.of(self._data.trainer)
-        counts = plan.EpochCounts(
-            ce_tokens=np.array([store.ce_tokens[sessions].sum() for sessions in batches]),
-            kl_tokens=np.array([store.kl_tokens[sessions].sum() for sessions in batches]),
-            sessions=np.array([len(sessions) for sessions in batches]),
-        )
-        for index in chosen:
-            segments = [segment for session in batches[index] for segment in store.segments(session)]
-            share = share_of_rank(segments, mesh.data_rank, mesh.data_parallel_size)
-            yield Batch(share, self._data.settings.max_tokens, counts)
-
-    # The position is read from the trainer's own progress. These tell Lightning that the loader does resume.
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        pass

@@ -25,23 +25,37 @@ def split(
     groups: Sequence[str | None], ce_tokens: Indices, kl_tokens: Indices, fraction: float, seed: int
 ) -> tuple[Indices, Indices]:
     """Training and validation sessions. Groups stay whole, and both sides get their share of the mistakes."""
-    members: dict[str | int, list[int]] = {}
-    for session, group in enumerate(groups):
-        members.setdefault(session if group is None else group, []).append(session)
-    units = list(members.values())
-    shuffled = [units[index] for index in np.random.default_rng(seed).permutation(len(units))]
-    has_mistake = [bool(kl_tokens[unit].any()) for unit in shuffled]
+    with_mistakes, without_mistakes = [], []
+    for group in _shuffled_groups(groups, seed):
+        if kl_tokens[group].any():
+            with_mistakes.append(group)
+        else:
+            without_mistakes.append(group)
 
     held_out = np.zeros(len(groups), bool)
-    ce_left = ce_tokens.sum()
-    for kind in (True, False):
-        stratum = [unit for unit, flagged in zip(shuffled, has_mistake, strict=True) if flagged == kind]
+    ce_in_training = ce_tokens.sum()
+    for stratum in (with_mistakes, without_mistakes):
         room = fraction * sum(map(len, stratum))
-        for unit in stratum[:-1]:
-            ce = ce_tokens[unit].sum()
-            if len(unit) / 2 <= room and (ce == 0 or ce < ce_left):  # Training keeps something to imitate.
-                held_out[unit], room, ce_left = True, room - len(unit), ce_left - ce
+        for group in stratum[:-1]:  # The last group of each stratum is always trained on.
+            ce_in_group = ce_tokens[group].sum()
+            mostly_fits = len(group) / 2 <= room
+            leaves_something_to_imitate = ce_in_group == 0 or ce_in_group < ce_in_training
+            if mostly_fits and leaves_something_to_imitate:
+                held_out[group] = True
+                room -= len(group)
+                ce_in_training -= ce_in_group
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+def _shuffled_groups(groups: Sequence[str | None], seed: int) -> list[list[int]]:
+    """The sessions of each group. A session with no group is a group of its own."""
+    members: dict[str | int, list[int]] = {}
+    for session, group in enumerate(groups):
+        key = session if group is None else group
+        members.setdefault(key, []).append(session)
+    in_file_order = list(members.values())
+    order = np.random.default_rng(seed).permutation(len(in_file_order))
+    return [in_file_order[index] for index in order]
 
 
 def chunk(sessions: Indices, size: int) -> list[Indices]:
@@ -50,9 +64,16 @@ def chunk(sessions: Indices, size: int) -> list[Indices]:
 
 def deal(sessions: Indices, ce_tokens: Indices, size: int, seed: int, epoch: int) -> list[Indices]:
     """Shuffle an epoch into batches, each with something to imitate as far as the data allows."""
-    batches = chunk(np.random.default_rng([seed, epoch]).permutation(sessions), size)
-    lacking = [batch for batch in batches if not ce_tokens[batch].any()]
-    spare = [(batch, slot) for batch in batches for slot in np.flatnonzero(ce_tokens[batch])[1:]]
+    shuffled = np.random.default_rng([seed, epoch]).permutation(sessions)
+    batches = chunk(shuffled, size)
+
+    # A batch needs one session to imitate. It can spare its others, which are swapped into the batches with none.
+    lacking, spare = [], []
+    for batch in batches:
+        slots_to_imitate = np.flatnonzero(ce_tokens[batch])
+        if not len(slots_to_imitate):
+            lacking.append(batch)
+        spare += [(batch, slot) for slot in slots_to_imitate[1:]]
     for batch, (donor, slot) in zip(lacking, spare, strict=False):
         batch[0], donor[slot] = donor[slot], batch[0]
     return batches

@@ -1,10 +1,18 @@
 """Merge paths into a prefix tree, so that each token with the same history is computed once.
 
-Shapes: N tokens in the tree.
+The paths `A B C D` and `A B E` make this tree, which is laid out depth first:
+
+    A - B - C - D       index        0  1  2  3  4
+        |               tokens       A  B  C  D  E
+        +-- E           positions    0  1  2  3  2
+                        subtree_end  5  5  4  4  5
+
+Shapes: N tokens in the tree; T targets.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,41 +26,64 @@ class Tree:
     """Tokens in depth-first order. A query sees a key if `key <= query < subtree_end[key]`."""
 
     tokens: Tokens  # [N]
-    positions: Indices  # [N] depth
-    subtree_end: Indices  # [N]
+    positions: Indices  # [N] Each token's depth, which is its position in its path.
+    subtree_end: Indices  # [N] The index after each token's last descendant.
     places: list[Indices]  # For each span, where the tokens of its path are, up to its last target.
-    reads: Indices  # For each target of each span, the token that predicts it. A token before a fork may recur.
+    reads: Indices  # [T] For each target of each span, the token that predicts it. A token before a fork may recur.
 
     def __len__(self) -> int:
         return len(self.tokens)
 
 
-def _in_tree_order(paths: dict[int, Tokens], as_tree: bool) -> list[tuple[int, Tokens, int]]:
-    """Each path with its key and the length that it shares with the one before."""
-    ordered, previous = [], np.empty(0, np.int32)
-    for key, path in sorted(paths.items(), key=lambda item: item[1].tobytes()):
+class _Branch(NamedTuple):
+    """A path as it joins the tree."""
+
+    path_id: int
+    shared: int  # How many of its first tokens the previous path has put in the tree already.
+    tail: Tokens  # The rest, which it adds.
+
+
+def _branches(spans: Sequence[Span], as_tree: bool) -> list[_Branch]:
+    """The paths of `spans`, sorted so that each follows the path with which it shares most."""
+    inputs = inputs_of(spans)
+    branches = []
+    previous = np.empty(0, np.int32)
+    for path_id in sorted(inputs, key=lambda path_id: inputs[path_id].tobytes()):
+        path = inputs[path_id]
         shared = shared_length(previous, path)
-        ordered.append((key, path, shared if as_tree or shared == len(previous) else 0))
+        is_fork = shared < len(previous)
+        if is_fork and not as_tree:
+            shared = 0
+        branches.append(_Branch(path_id, shared, path[shared:]))
         previous = path
-    return ordered
+    return branches
 
 
 def tree_size(spans: Sequence[Span], as_tree: bool = True) -> int:
-    return sum(len(path) - shared for _, path, shared in _in_tree_order(inputs_of(spans), as_tree))
+    return sum(len(branch.tail) for branch in _branches(spans, as_tree))
 
 
 def build_tree(spans: Sequence[Span], as_tree: bool = True) -> Tree:
     """Without `as_tree`, a path shares only with one that it extends, and the tree is a set of plain rows."""
-    ordered = _in_tree_order(inputs_of(spans), as_tree)
-    size = sum(len(path) - shared for _, path, shared in ordered)
-    tokens, positions, subtree_end = np.empty(size, np.int32), np.empty(size, np.int64), np.full(size, size)
-    places, place, start = {}, np.empty(0, np.int64), 0
-    for key, path, shared in ordered:
-        stop = start + len(path) - shared
-        tokens[start:stop], positions[start:stop] = path[shared:], np.arange(shared, len(path))
-        subtree_end[place[shared:]] = start  # The previous path's tail gets no more descendants.
-        places[key] = place = np.concatenate([place[:shared], np.arange(start, stop)])
+    branches = _branches(spans, as_tree)
+    size = sum(len(branch.tail) for branch in branches)
+    tokens = np.empty(size, np.int32)
+    positions = np.empty(size, np.int64)
+    subtree_end = np.full(size, size)
+
+    places_of_path: dict[int, Indices] = {}
+    previous_places = np.empty(0, np.int64)
+    start = 0
+    for path_id, shared, tail in branches:
+        stop = start + len(tail)
+        tokens[start:stop] = tail
+        positions[start:stop] = np.arange(shared, shared + len(tail))
+        subtree_end[previous_places[shared:]] = start  # Past the fork, the previous path gets no more descendants.
+        places_of_path[path_id] = np.concatenate([previous_places[:shared], np.arange(start, stop)])
+        previous_places = places_of_path[path_id]
         start = stop
-    by_span = [places[id(span.path)][: span.stop - 1] for span in spans]
-    reads = np.concatenate([place[span.start - 1 :] for place, span in zip(by_span, spans, strict=True)])
-    return Tree(tokens, positions, subtree_end, by_span, reads)
+
+    # A target is predicted by the token before it, so a span's last target is never an input.
+    places = [places_of_path[id(span.path)][: span.stop - 1] for span in spans]
+    reads = [of_span[span.start - 1 :] for span, of_span in zip(spans, places, strict=True)]
+    return Tree(tokens, positions, subtree_end, places, np.concatenate(reads))

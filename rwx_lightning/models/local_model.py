@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,32 +16,42 @@ from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.evaluation import EvaluatedModelSettings
 from rwx_lightning.tokenizing.limits import context_length
 from rwx_lightning.tokenizing.paths import Turn
-from rwx_lightning.tokenizing.segments import SessionTokenizer, TokenSettings
-from rwx_lightning.tokenizing.template import TemplateError, stop_clock
-from rwx_lightning.tokenizing.template_choice import choose_template, features, read_template
+from rwx_lightning.tokenizing.segments import TokenSettings
+from rwx_lightning.tokenizing.template import TemplateError
+from rwx_lightning.tokenizing.template_choice import TemplateSetup, read_template
 
 
 class LocalModel:
-    """`name` is a hub id, a model's or an adapter's folder, or a run's."""
+    """A model on this machine, with its tokenizers. Its weights are not read until `load`."""
 
     def __init__(self, name: str, settings: EvaluatedModelSettings, sessions: Iterable[tuple[str, Session]]) -> None:
+        """`name` is a hub id, or the folder of a model, an adapter or a run. The template must show `sessions`."""
         loading.quiet_transformers()
-        name, self._dtype = loading.model_of(name), settings.dtype
-        self._adapter = name if Path(name, "adapter_config.json").exists() else None
-        self._base = PeftConfig.from_pretrained(name).base_model_name_or_path if self._adapter else name
+        name = loading.model_of(name)
+        self._dtype = settings.dtype
+        self._base = name
+        self._adapter: str | None = None
+        if Path(name, "adapter_config.json").exists():
+            self._base = PeftConfig.from_pretrained(name).base_model_name_or_path
+            self._adapter = name
         config, self.tokenizer = loading.load_config_and_tokenizer(self._base)
         if self._adapter and Path(name, "tokenizer_config.json").exists():
             self.tokenizer = AutoTokenizer.from_pretrained(name)
-        needed: dict[str, str] = {}
-        for where, session in sessions:
-            needed = dict.fromkeys(features(session), where) | needed
-        given = read_template(settings.chat_template)
-        template = stop_clock(choose_template(self.tokenizer, given, settings.template_kwargs, needed)[0], date.today())
-        limit = settings.max_length or context_length(config) or self.tokenizer.model_max_length
-        options = partial(TokenSettings, limit, "drop", settings.template_kwargs, settings.hint_format, False)
+
+        setup = TemplateSetup(self.tokenizer, read_template(settings.chat_template), date.today())
+        template = setup.choose(sessions, settings.template_kwargs)
+        token_settings = TokenSettings(
+            max_length=settings.max_length or context_length(config) or int(self.tokenizer.model_max_length),
+            long="drop",
+            template_kwargs=settings.template_kwargs,
+            hint_format=settings.hint_format,
+            earlier_hints=False,
+            correct_reasoning=False,
+        )
         # By whether a turn's reasoning is among its targets.
         self.session_tokenizers = {
-            flag: SessionTokenizer(self.tokenizer, template, options(flag)) for flag in (False, True)
+            False: setup.session_tokenizer(template.source, token_settings),
+            True: setup.session_tokenizer(template.source, token_settings.changed(correct_reasoning=True)),
         }
 
     def turns(self, where: str, session: Session, hints: dict[int, str], with_reasoning: bool) -> dict[int, Turn]:
@@ -53,11 +62,12 @@ class LocalModel:
             raise InputError(f"{where}: the chat template fails on this session: {error}.") from None
 
     def load(self) -> Any:
-        on_cuda = torch.cuda.is_available()
-        dtype = getattr(torch, self._dtype or ("bfloat16" if on_cuda else "float32"))
-        model = loading.load(self._base, dtype, device_map="cuda" if on_cuda else None)
+        if torch.cuda.is_available():
+            model = loading.load(self._base, getattr(torch, self._dtype or "bfloat16"), device_map="cuda")
+        else:
+            model = loading.load(self._base, getattr(torch, self._dtype or "float32"), device_map=None)
         keep_attention_cap(model)
-        if self._adapter:  # Not merged, which in bfloat16 would round the update away.
+        if self._adapter:  # It is not merged, because in bfloat16 that would round the update away.
             with blaming(f"model.name: cannot load the adapter {self._adapter}", "name a run's folder"):
                 model = PeftModel.from_pretrained(model, self._adapter)
         return model.eval().requires_grad_(False)

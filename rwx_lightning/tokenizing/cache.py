@@ -1,6 +1,10 @@
-"""Keep the token cache small, and free of text that has left its log."""
+"""Keep the token cache small, and free of text that has left its log.
+
+The cache has a folder, called an entry, for each preparation of a sessions file.
+"""
 
 import fcntl
+import hashlib
 import json
 import os
 import re
@@ -14,11 +18,13 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 VERDICTS = "hint_verdicts"  # A folder of the cache, with one inside it for each model.
+TOKENS_FILE = "tokens.arrow"  # In each entry.
 MAX_BYTES = 50 * 2**30
 MAX_IDLE_SECONDS = 30 * 24 * 3600
 
-_ENTRY = re.compile(r"[0-9a-f]{32}(\.draft)?")
-_ORIGIN = "origin.json"
+_NAME_LENGTH = 32
+_ENTRY_NAME = re.compile(rf"[0-9a-f]{{{_NAME_LENGTH}}}(\.draft)?")
+_ORIGIN_FILE = "origin.json"
 
 
 class Origin(NamedTuple):
@@ -26,10 +32,15 @@ class Origin(NamedTuple):
 
     source: str  # The file, folder or glob, as an absolute path.
     files: list[str]
-    content: str  # Changes with the sessions, and with who has opted out.
+    content: str  # A digest that changes with the sessions, and with who has opted out.
 
     def write(self, entry: Path) -> None:
-        (entry / _ORIGIN).write_text(json.dumps(self))
+        (entry / _ORIGIN_FILE).write_text(json.dumps(self))
+
+
+def name_for(identity: str) -> str:
+    """A name in the cache for the thing that `identity` describes."""
+    return hashlib.sha256(identity.encode()).hexdigest()[:_NAME_LENGTH]
 
 
 def lock_of(entry: Path) -> FileLock:
@@ -44,15 +55,15 @@ def hold(tokens: Path, reader: object) -> None:
 
 
 def _remove_unless_held(entry: Path) -> None:
-    with (entry / "tokens.arrow").open("r+b") as tokens, suppress(BlockingIOError):
+    with (entry / TOKENS_FILE).open("r+b") as tokens, suppress(BlockingIOError):
         fcntl.flock(tokens, fcntl.LOCK_EX | fcntl.LOCK_NB)
         shutil.rmtree(entry)
 
 
 def prune(cache_dir: Path, current: Path, origin: Origin) -> None:
     """Remove the entries that `current` supersedes, that have lost their log, or that were used longest ago."""
-    current.touch()
-    entries = [path for path in cache_dir.iterdir() if _ENTRY.fullmatch(path.name) and _is_ours(path)]
+    current.touch()  # An entry's modification time is its last use.
+    entries = [path for path in cache_dir.iterdir() if _is_entry(path)]
     room = MAX_BYTES
     for entry in sorted(entries, key=_last_use, reverse=True):
         with suppress(OSError, Timeout), lock_of(entry).acquire(blocking=False):  # Another run may be at work on it.
@@ -66,8 +77,9 @@ def prune(cache_dir: Path, current: Path, origin: Origin) -> None:
             shutil.rmtree(verdicts, ignore_errors=True)
 
 
-def _is_ours(entry: Path) -> bool:
-    return (entry / "tokens.arrow").exists()
+def _is_entry(path: Path) -> bool:
+    """The user may keep other things in the same folder."""
+    return bool(_ENTRY_NAME.fullmatch(path.name)) and (path / TOKENS_FILE).exists()
 
 
 def _last_use(entry: Path) -> float:
@@ -82,9 +94,11 @@ def _is_idle(entry: Path) -> bool:
 
 
 def _is_outdated(entry: Path, current: Origin) -> bool:
-    if not (entry / _ORIGIN).exists():  # Left by a run that was killed, or by a version whose entries are never read.
+    origin_file = entry / _ORIGIN_FILE
+    if not origin_file.exists():  # The entry was left by a run that was killed, or by a version that wrote no origin.
         return True
-    origin = Origin(*json.loads((entry / _ORIGIN).read_bytes()))
+    origin = Origin(*json.loads(origin_file.read_bytes()))
     is_same_log = origin.source == current.source or origin.files == current.files
-    is_superseded = is_same_log and origin.content != current.content
-    return is_superseded or not all(Path(file).exists() for file in origin.files)
+    if is_same_log and origin.content != current.content:
+        return True
+    return not all(Path(file).exists() for file in origin.files)

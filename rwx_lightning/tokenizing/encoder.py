@@ -4,7 +4,9 @@ import json
 import re
 import secrets
 from bisect import bisect_right
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,23 @@ from transformers import PreTrainedTokenizerBase
 
 Tokens = NDArray[np.int32]
 
-# Put inside control-token text to keep it from matching, and deleted again by the tokenizer's normalizer.
-# Letters and digits pass through any template unchanged; being random, it is in no session.
+# A user who types `<|im_end|>` must not end a turn. This mark is put inside such text, which keeps it from matching
+# the control token, and the tokenizer's normalizer deletes it again. Letters and digits pass through any template
+# unchanged, and a random mark is in no session.
 MARK = f"x{secrets.token_hex(8)}x"
 
+_MATCHES_NOTHING = "(?!)"
+_CACHED_PIECES = 4096
 
-def _any_of(texts: list[str]) -> str:
-    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+def joined(runs: Iterable[Tokens]) -> Tokens:
+    """The runs end to end. There may be none."""
+    return np.concatenate([np.empty(0, np.int32), *runs])
+
+
+def _any_of(texts: list[str]) -> re.Pattern[str]:
+    longest_first = sorted(texts, key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, longest_first)) or _MATCHES_NOTHING)
 
 
 def _marked(control: re.Match[str]) -> str:
@@ -29,23 +41,30 @@ def _marked(control: re.Match[str]) -> str:
 
 
 class Encoder:
+    """Tokenizes what a chat template has rendered, and adds no token of its own.
+
+    A control token is a special token, or an added token that the template writes, such as `<tool_call>`.
+    """
+
     def __init__(self, tokenizer: PreTrainedTokenizerBase, template: str) -> None:
         self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._tokenizer.post_processor = None  # It would add a second BOS, and trim the offsets.
-        control = [
-            token
-            for token in self._tokenizer.get_added_tokens_decoder().values()
-            if token.special or (token.content in template and not token.content.isspace())
-        ]
+        self._tokenizer.post_processor = None  # It would trim the offsets. Any BOS is the template's to write.
+        self.longest_token = max(map(len, self._tokenizer.get_vocab()))  # In characters.
+
+        control = []
+        for token in self._tokenizer.get_added_tokens_decoder().values():
+            is_written_by_template = token.content in template and not token.content.isspace()
+            if token.special or is_written_by_template:
+                control.append(token)
         self.control_tokens = [token.content for token in control]
         # Templates look for think tags in a message's content, whether or not they are tokens.
-        self._control_text = re.compile(_any_of([*self.control_tokens, "<think>", "</think>"]))
+        self._control_text = _any_of([*self.control_tokens, "<think>", "</think>"])
         # No token spans the start of a control token, so the text can be cut there and tokenized in pieces.
-        self._cut = re.compile(_any_of([t.content for t in control if not (t.lstrip or t.single_word)]))
-        self.longest_token = max(map(len, self._tokenizer.get_vocab()))
-        self._piece = lru_cache(maxsize=4096)(self._encode_piece)
+        # The exceptions are the control tokens whose match depends on the text before them.
+        self._cut = _any_of([token.content for token in control if not (token.lstrip or token.single_word)])
+        self._cached_piece = lru_cache(_CACHED_PIECES)(self._encode_piece)
 
     def escape(self, value: Any) -> Any:
         """Mark the control-token text in every string of a JSON value."""
@@ -53,23 +72,28 @@ class Encoder:
             return self._control_text.sub(_marked, value)
         if isinstance(value, dict):
             return {self.escape(key): self.escape(item) for key, item in value.items()}
-        return [self.escape(item) for item in value] if isinstance(value, list) else value
+        if isinstance(value, list):
+            return [self.escape(item) for item in value]
+        return value
 
     def pieces(self, text: str) -> list[str]:
         """Cut `text` before each control token."""
-        cuts = [0, *(match.start() for match in self._cut.finditer(text, 1))]
-        return [text[start:stop] for start, stop in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+        cuts = [match.start() for match in self._cut.finditer(text, pos=1)]
+        return [text[start:stop] for start, stop in pairwise([0, *cuts, len(text)])]
 
     def encode(self, pieces: list[str]) -> Tokens:
-        return np.concatenate([np.empty(0, np.int32), *map(self._piece, pieces)])
+        return joined(map(self._cached_piece, pieces))
 
     def encode_after(self, lead: str, text: str) -> tuple[Tokens, "Offsets"]:
         """The tokens that a model would generate for `text` once it has read `lead`, a context's last piece."""
-        read = self._piece(lead).tolist()
-        encoding, skip, shift = self._encoding(lead + text), len(read), len(lead)
-        if encoding.ids[:skip] != read:  # A token straddles the border, which generation cannot produce.
-            encoding, skip, shift = self._encoding(text), 0, 0
-        return np.array(encoding.ids[skip:], np.int32), Offsets(encoding, skip, shift)
+        lead_tokens = self._cached_piece(lead).tolist()
+        together = self._encoding(lead + text)
+        ids = together.ids
+        if ids[: len(lead_tokens)] == lead_tokens:
+            return np.array(ids[len(lead_tokens) :], np.int32), Offsets(together, len(lead_tokens), len(lead))
+        # A token straddles the border, which generation cannot produce.
+        alone = self._encoding(text)
+        return np.array(alone.ids, np.int32), Offsets(alone, skipped_tokens=0, skipped_characters=0)
 
     def _encode_piece(self, piece: str) -> Tokens:
         (encoding,) = self._backend(piece).encode_batch_fast([piece], add_special_tokens=False)
@@ -79,17 +103,22 @@ class Encoder:
         return self._backend(text).encode(text, add_special_tokens=False)
 
     def _backend(self, text: str) -> Tokenizer:
-        return self._unmarking_tokenizer if MARK in text else self._tokenizer
+        if MARK in text:
+            return self._unmarking_tokenizer
+        return self._tokenizer
 
     @cached_property
     def _unmarking_tokenizer(self) -> Tokenizer:
         """Matches control tokens first and deletes the marks second, so marked text is split like any other."""
         spec = json.loads(self._tokenizer.to_str())
         for token in spec["added_tokens"]:
-            token["normalized"] &= token["content"] not in self.control_tokens
+            if token["content"] in self.control_tokens:
+                token["normalized"] = False  # It is then matched before the normalizer runs.
         tokenizer = Tokenizer.from_str(json.dumps(spec))
-        own = [tokenizer.normalizer] if tokenizer.normalizer is not None else []
-        tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(MARK, ""), *own])
+        steps = [normalizers.Replace(MARK, "")]
+        if tokenizer.normalizer is not None:
+            steps.append(tokenizer.normalizer)
+        tokenizer.normalizer = normalizers.Sequence(steps)
         return tokenizer
 
 
@@ -100,11 +129,15 @@ class Offsets:
         self._ends = [end - skipped_characters for _, end in encoding.offsets[skipped_tokens:]]
 
     def token_at(self, character: int) -> int:
-        return bisect_right(self._ends, character) if character else 0
+        if character == 0:  # The text starts at its first token, even if that one holds no character.
+            return 0
+        return bisect_right(self._ends, character)
 
     def tokens_over(self, start: int, stop: int) -> range:
+        """The tokens that hold the characters from `start` up to `stop`."""
         last = min(self.token_at(stop - 1), len(self._ends) - 1)
-        return range(self.token_at(start), bisect_right(self._ends, self._ends[last]))
+        after_last = bisect_right(self._ends, self._ends[last])  # One character may be split over several tokens.
+        return range(self.token_at(start), after_last)
 
 
 class ContextEncoder:
@@ -112,13 +145,16 @@ class ContextEncoder:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._text, self._tokens = "", np.empty(0, np.int32)
-        self.lead = ""  # The last piece of the latest context; what follows it may change its tokens.
+        self.lead = ""  # The last piece of the latest context. What follows it may change its tokens.
+        self._settled_text = ""  # All before that piece.
+        self._settled_tokens = np.empty(0, np.int32)
 
     def encode(self, context: str) -> Tokens:
-        if not (context.startswith(self._text) and context.startswith(self.lead, len(self._text))):
-            self._text, self._tokens = "", self._tokens[:0]
-        *settled, self.lead = self._encoder.pieces(context[len(self._text) :])
-        self._text = context[: len(context) - len(self.lead)]
-        self._tokens = np.concatenate([self._tokens, self._encoder.encode(settled)])
-        return np.concatenate([self._tokens, self._encoder.encode([self.lead])])
+        is_extension = context.startswith(self._settled_text) and context.startswith(self.lead, len(self._settled_text))
+        if not is_extension:
+            self._settled_text = ""
+            self._settled_tokens = np.empty(0, np.int32)
+        *newly_settled, self.lead = self._encoder.pieces(context[len(self._settled_text) :])
+        self._settled_text = context[: len(context) - len(self.lead)]
+        self._settled_tokens = np.concatenate([self._settled_tokens, self._encoder.encode(newly_settled)])
+        return np.concatenate([self._settled_tokens, self._encoder.encode([self.lead])])

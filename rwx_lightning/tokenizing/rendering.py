@@ -21,13 +21,37 @@ from rwx_lightning.tokenizing.template import (
 )
 
 _EMPTY_THINKING = re.compile(r"\s*(<[\w:]*think>)?\s*</[\w:]*think>\n*")
+_MARKER = re.compile(r"[<\[].{2,}")  # A unit such as `<|im_end|>` or `[/INST]`.
 _ANSWER: ChatMessage = {"role": "assistant", "content": "Zanswer"}
 
 
 class TurnText(NamedTuple):
+    """A turn in three parts, which the model reads one after the other."""
+
     context: str  # The earlier messages and the generation prompt.
     opening: str  # After the prompt but not a target: an empty think block, or reasoning that is not trained.
     target: str
+
+
+class _Generated(NamedTuple):
+    """What the template writes for one assistant message."""
+
+    text: str  # Through the stop token.
+    follows_prompt: bool  # Whether it continues the whole generation prompt.
+
+
+class _Ending(NamedTuple):
+    """What the template writes after an answer. For ChatML, that is `<|im_end|>` and then a line break."""
+
+    stop: str  # Through the stop token. Empty if the template has none.
+    trailer: str
+
+
+class _Conversation(NamedTuple):
+    """A conversation that was rendered in one go."""
+
+    text: str
+    turn_starts: dict[int, int]  # By the index of the turn's message.
 
 
 def without_reasoning(message: ChatMessage) -> ChatMessage:
@@ -35,18 +59,24 @@ def without_reasoning(message: ChatMessage) -> ChatMessage:
 
 
 def _split_empty_thinking(generated: str) -> tuple[str, str]:
-    end = match.end() if (match := _EMPTY_THINKING.match(generated)) else 0
-    return generated[:end], generated[end:]
+    """An empty think block at the start, if there is one, and the rest."""
+    block = _EMPTY_THINKING.match(generated)
+    if block is None:
+        return "", generated
+    return block[0], generated[block.end() :]
 
 
 def _through_first_marker(text: str) -> str:
-    marker = next((unit for unit in units(text) if not unit.isspace()), "")
-    if len(marker) < 3 or marker[0] not in "<[":
+    visible = [unit for unit in units(text) if not unit.isspace()]
+    if not (visible and _MARKER.fullmatch(visible[0])):
         raise TemplateError("it puts no marker after an assistant turn, so the model could not learn to stop")
-    return text[: text.index(marker) + len(marker)]
+    before, marker, _ = text.partition(visible[0])
+    return before + marker
 
 
 class Renderer:
+    """Finds each turn's context and targets in what a chat template renders."""
+
     def __init__(self, template: ChatTemplate, control_tokens: list[str]) -> None:
         self.template = template
         self.arranger = Arranger(template)
@@ -54,51 +84,62 @@ class Renderer:
 
     def turns(self, messages: list[ChatMessage], tools: Tools, wanted: Mapping[int, bool]) -> Iterator[TurnText]:
         """Render the turns at the keys of `wanted`, in order. A value says whether the reasoning is a target."""
-        whole, starts = self._render_once(messages[: max(wanted) + 1], tools) if self._header else ("", {})
-        # The examples cannot foresee all that a template reacts to, so one turn of each session is checked too.
-        sample = list(wanted)[(len(wanted) - 1) // 2]
-        if starts and self._cut_out(whole, starts[sample]) != self.turn(messages, tools, sample, True):
-            starts = {}
+        conversation = self._short_cut(messages, tools, list(wanted))
         for index, with_reasoning in wanted.items():
-            if starts and (with_reasoning or "reasoning_content" not in messages[index]):
-                yield self._cut_out(whole, starts[index])
-            else:
+            must_split_reasoning = not with_reasoning and "reasoning_content" in messages[index]
+            if conversation is None or must_split_reasoning:
                 yield self.turn(messages, tools, index, with_reasoning)
+            else:
+                yield self._cut_out(conversation, index)
 
     def turn(self, messages: list[ChatMessage], tools: Tools, index: int, with_reasoning: bool) -> TurnText:
         """Render one turn from its own history. This is the definition; `turns` is a short cut to it."""
-        history, message = messages[:index], messages[index]
+        history = messages[:index]
+        message = messages[index]
         context = self.template.render(history, tools, prompt=True)
-        reasoning, thoughtful = message.get("reasoning_content", ""), ""
-        if reasoning:
-            thoughtful, follows_prompt = self._generated(history, message, tools, context)
-            if not (follows_prompt and reasoning.strip() in thoughtful):
-                thoughtful = ""
-            elif with_reasoning:
-                return TurnText(context, "", thoughtful)
-        bare, _ = self._generated(history, without_reasoning(message), tools, context)
-        opening, action = _split_empty_thinking(bare)
-        if thoughtful:
-            action = shared_end(thoughtful, action)
-            return TurnText(context, thoughtful.removesuffix(action), action)
-        if not opening and context.rstrip().endswith("<think>"):  # The prompt opens a block that history leaves out.
+        reasoned = self._generated_with_reasoning(history, message, tools, context)
+        if reasoned and with_reasoning:
+            return TurnText(context, "", reasoned)
+
+        bare = self._generated(history, without_reasoning(message), tools, context)
+        opening, action = _split_empty_thinking(bare.text)
+        if reasoned:  # The action is what the turn ends with, whether or not it has reasoning.
+            action = shared_end(reasoned, action)
+            return TurnText(context, reasoned.removesuffix(action), action)
+        if not opening and context.rstrip().endswith("<think>"):
+            # The prompt opens a think block that the template leaves out of history, so it is closed here.
+            reasoning = message.get("reasoning_content", "")
             opening = f"{reasoning}\n</think>\n\n"
             if reasoning and with_reasoning:
                 return TurnText(context, "", opening + action)
         return TurnText(context, opening, action)
 
-    def _generated(
+    def _generated_with_reasoning(
         self, history: list[ChatMessage], message: ChatMessage, tools: Tools, context: str
-    ) -> tuple[str, bool]:
-        """The message's own text through its stop token, and whether it continues the whole generation prompt."""
+    ) -> str | None:
+        """None if the message has no reasoning, or the template does not show it after the generation prompt."""
+        reasoning = message.get("reasoning_content")
+        if not reasoning:
+            return None
+        generated = self._generated(history, message, tools, context)
+        if generated.follows_prompt and reasoning.strip() in generated.text:
+            return generated.text
+        return None
+
+    def _generated(self, history: list[ChatMessage], message: ChatMessage, tools: Tools, context: str) -> _Generated:
         text = self.template.render([*history, message], tools)
         if text.startswith(context):
-            return self._through_stop(text[len(context) :], message), True
-        before = self.template.render(history, tools)
-        start = len(before) if context.startswith(before) else len(shared_start(before, context))
-        if text.startswith(context[:start]):  # They part inside the generation prompt.
-            start += len(shared_start(context[start:], text[start:]))
-            return self._through_stop(text[start:], message), False
+            return _Generated(self._through_stop(text[len(context) :], message), follows_prompt=True)
+
+        without_prompt = self.template.render(history, tools)
+        if context.startswith(without_prompt):
+            prompt_start = len(without_prompt)
+        else:
+            prompt_start = len(shared_start(without_prompt, context))
+        if text.startswith(context[:prompt_start]):  # The text parts from the context inside the generation prompt.
+            start = prompt_start + len(shared_start(context[prompt_start:], text[prompt_start:]))
+            return _Generated(self._through_stop(text[start:], message), follows_prompt=False)
+
         if history == [EXAMPLE_REQUEST]:
             raise TemplateError("its rendering of a turn does not continue its rendering of the request")
         # Adding the turn rewrote the history, so read the turn's text after a history with nothing to rewrite.
@@ -106,31 +147,34 @@ class Renderer:
         return self._generated([EXAMPLE_REQUEST], message, tools, context)
 
     def _through_stop(self, text: str, message: ChatMessage) -> str:
-        stop, trailer = self._ending
-        if stop:
-            return text.removesuffix(trailer).rstrip()
-        return text + (self._yield_to_tool if message.get("tool_calls") else self._yield_to_user)
+        if self._ending.stop:
+            return text.removesuffix(self._ending.trailer).rstrip()
+        if message.get("tool_calls"):
+            return text + self._yield_to_tool
+        return text + self._yield_to_user
 
     @cached_property
-    def _ending(self) -> tuple[str, str]:
-        """What follows an answer: the part through the stop token, if there is one, and the rest."""
+    def _ending(self) -> _Ending:
         _, shown, ending = self.template.render([EXAMPLE_REQUEST, _ANSWER]).rpartition("Zanswer")
         if not shown:
             raise TemplateError("it drops the assistant's answers")
         if not ending.strip():
-            return "", ending
+            return _Ending(stop="", trailer=ending)
         stop = _through_first_marker(ending)
         # Further markers belong to the turn if they stay once the conversation goes on, and are not a new prompt.
-        if not self.template.render([EXAMPLE_REQUEST], prompt=True).endswith(ending):
-            later = self.template.render([EXAMPLE_REQUEST, _ANSWER, EXAMPLE_REQUEST]).rpartition("Zanswer")[2]
-            stop = max(stop, shared_start(ending, later).rstrip(), key=len)
-        return stop, ending.removeprefix(stop)
+        is_new_prompt = self.template.render([EXAMPLE_REQUEST], prompt=True).endswith(ending)
+        if not is_new_prompt:
+            _, _, going_on = self.template.render([EXAMPLE_REQUEST, _ANSWER, EXAMPLE_REQUEST]).rpartition("Zanswer")
+            staying = shared_start(ending, going_on).rstrip()
+            stop = max(stop, staying, key=len)
+        return _Ending(stop, trailer=ending.removeprefix(stop))
 
     def _handover(self, turn: ChatMessage, reply: ChatMessage) -> str:
-        """With no end marker, the model yields by writing the next role's."""
+        """Where a template has no stop token, the model ends its turn by writing the marker of the next role."""
         alone = self.template.render([EXAMPLE_REQUEST, turn])
-        tail = alone[alone.rindex("Zanswer") :]
-        return _through_first_marker(self.template.render([EXAMPLE_REQUEST, turn, reply]).rpartition(tail)[2])
+        end_of_turn = alone[alone.rindex("Zanswer") :]
+        _, _, after_turn = self.template.render([EXAMPLE_REQUEST, turn, reply]).rpartition(end_of_turn)
+        return _through_first_marker(after_turn)
 
     @cached_property
     def _yield_to_user(self) -> str:
@@ -141,38 +185,65 @@ class Renderer:
         call = example_call(self.template.arguments('{"key": "Zanswer"}'))
         return self._handover(example_turn(call), example_result(call, "Zresult"))
 
-    def _render_once(self, messages: list[ChatMessage], tools: Tools, header: str = "") -> tuple[str, dict[int, int]]:
-        """The whole conversation, and where each turn starts in it: nowhere, if turns and headers do not pair up."""
-        whole = self.template.render(messages, tools)
-        starts = [match.end() for match in re.finditer(re.escape(header or self._header), whole)]
-        turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-        return whole, dict(zip(turns, starts, strict=True)) if len(turns) == len(starts) else {}
+    # The short cut. If a template never rewrites history, one rendering of a session holds all of its turns.
 
-    def _cut_out(self, whole: str, start: int) -> TurnText:
-        stop, _ = self._ending
-        return TurnText(whole[:start], *_split_empty_thinking(whole[start : whole.find(stop, start) + len(stop)]))
+    def _short_cut(self, messages: list[ChatMessage], tools: Tools, turns: list[int]) -> _Conversation | None:
+        """One rendering that `turns` can be cut out of, or None if each must be rendered from its own history."""
+        if self._header is None:
+            return None
+        conversation = self._render_once(messages[: max(turns) + 1], tools, self._header)
+        if conversation is None:
+            return None
+        # The examples cannot foresee all that a template reacts to, so one turn of each session is checked too.
+        middle = turns[(len(turns) - 1) // 2]
+        if self._cut_out(conversation, middle) != self.turn(messages, tools, middle, True):
+            return None
+        return conversation
+
+    def _render_once(self, messages: list[ChatMessage], tools: Tools, header: str) -> _Conversation | None:
+        """None unless the rendering has exactly one `header` for each turn."""
+        text = self.template.render(messages, tools)
+        starts = [match.end() for match in re.finditer(re.escape(header), text)]
+        turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+        if len(turns) != len(starts):
+            return None
+        return _Conversation(text, dict(zip(turns, starts, strict=True)))
+
+    def _cut_out(self, conversation: _Conversation, index: int) -> TurnText:
+        start = conversation.turn_starts[index]
+        end = conversation.text.find(self._ending.stop, start) + len(self._ending.stop)
+        opening, target = _split_empty_thinking(conversation.text[start:end])
+        return TurnText(conversation.text[:start], opening, target)
 
     @cached_property
-    def _header(self) -> str:
-        """The generation prompt, if the template never rewrites history, so that one rendering holds every turn.
-
-        The prompt and the stop must hold control tokens: sessions cannot, so no message can pass for a border.
-        """
+    def _header(self) -> str | None:
+        """The generation prompt, which starts each turn, or None if the short cut fails on an example."""
         request = self.template.render([EXAMPLE_REQUEST])
         header = self.template.render([EXAMPLE_REQUEST], prompt=True).removeprefix(request)
-        if not all(any(token in text for token in self._control_tokens) for text in (header, self._ending[0])):
-            return ""
-        for messages in self._example_conversations():
-            try:
-                whole, starts = self._render_once(messages, None, header)
-                turns = {index: self.turn(messages, None, index, True) for index in starts}
-            except TemplateError:
-                continue  # Sessions of this shape are refused anyway.
-            if not starts or any(self._cut_out(whole, starts[index]) != turn for index, turn in turns.items()):
-                return ""
+        stop = self._ending.stop
+        # A session cannot hold a control token, so no message can pass for a border that has one.
+        if not (self._has_control_token(header) and self._has_control_token(stop)):
+            return None
+        if not all(self._cuts_agree(messages, header) for messages in self._example_conversations()):
+            return None
         return header
 
+    def _has_control_token(self, text: str) -> bool:
+        return any(token in text for token in self._control_tokens)
+
+    def _cuts_agree(self, messages: list[ChatMessage], header: str) -> bool:
+        """Whether each turn that is cut out of one rendering is as `turn` defines it."""
+        try:
+            conversation = self._render_once(messages, None, header)
+            if conversation is None:
+                return False
+            defined = {index: self.turn(messages, None, index, True) for index in conversation.turn_starts}
+        except TemplateError:
+            return True  # Sessions of this shape are refused anyway.
+        return all(self._cut_out(conversation, index) == turn for index, turn in defined.items())
+
     def _example_conversations(self) -> Iterator[list[ChatMessage]]:
+        """They hold what templates are known to rewrite: reasoning, system prompts, long results and calls."""
         call = example_call(self.template.arguments('{"key": "value"}'))
         result = example_result(call, "A long result. " * 500)
         thought = {"reasoning_content": "Zthought", "thinking": "Zthought"}

@@ -1,243 +1,293 @@
 """Tokenize a session: the student's and the teacher's path for each turn, in segments that fit the length limit."""
 
 import json
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from pydantic import ConfigDict, PositiveInt
 from transformers import PreTrainedTokenizerBase
 
-from rwx_lightning.doubling import first_failing
-from rwx_lightning.routing.pairs import sides
 from rwx_lightning.routing.turns import Treatment, trained_turns
 from rwx_lightning.sessions.hinting import append_hint
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.sessions.spans import decision, last_quoted
 from rwx_lightning.sessions.tool_schemas import tools_to_show
+from rwx_lightning.settings.common import HintFormat, Settings, validated
 from rwx_lightning.settings.training import Focus
+from rwx_lightning.tokenizing.arranging import Arrangement
 from rwx_lightning.tokenizing.encoder import ContextEncoder, Encoder, Tokens
-from rwx_lightning.tokenizing.paths import PathCollector, Segment, Turn
+from rwx_lightning.tokenizing.paths import PathCollector, Segment, Span, Turn, turns_in
 from rwx_lightning.tokenizing.rendering import Renderer, TurnText, without_reasoning
 from rwx_lightning.tokenizing.template import ChatMessage, ChatTemplate, TemplateError, Tools
+from rwx_lightning.tokenizing.windows import Window, WindowPlanner
 
+# The two reasons for which a turn is lost, as keys of `SessionTokenizer.counts`.
 HISTORY_NOT_SHOWN = "history not shown"
+PAST_THE_LIMIT = "past the length limit"
+
+_CACHED_VARIANTS = 256  # Of the tool list and of the template's variables. Most files have few of either.
 
 
-@dataclass(frozen=True)
-class TokenSettings:
-    """Every setting that changes a session's tokens."""
+class TokenSettings(Settings):
+    """Every setting that changes a session's tokens. Each means what the `train` key of the same name does."""
 
-    max_length: int
+    model_config = ConfigDict(frozen=True)
+
+    max_length: PositiveInt
     long: Literal["drop", "window"]
     template_kwargs: dict[str, Any]
-    hint_format: str
+    hint_format: HintFormat
     earlier_hints: bool
     correct_reasoning: bool
     focus: Focus = "turn"
-    as_version_1: bool = False  # For a run that it began, which must have the same tokens when it resumes.
+    as_version_1: bool = False  # For a run that version 1 began, which must have the same tokens when it resumes.
+
+    def changed(self, **changes: Any) -> Self:
+        return validated(type(self), **dict(self) | changes)
 
 
 class _Request(NamedTuple):
     """A turn to train on. Its hint and faulty span are escaped, like the messages."""
 
-    hint: str | None
+    hint: str | None  # None for a turn to imitate.
     faulty_span: str | None
     faulty_span_skip: int
-    message_index: int
+    message_index: int  # In the session as it was logged.
 
 
-@dataclass(frozen=True)
-class _Chat:
+_Requests = dict[int, _Request]  # By the turn's index in a `_Chat`.
+
+
+class _Chat(NamedTuple):
     """A session, or a window of one, ready for the template."""
 
     renderer: Renderer
     tools: Tools
     messages: list[ChatMessage]
 
-    def window(self, head: int, start: int) -> "_Chat":
-        return _Chat(self.renderer, self.tools, self.messages[:head] + self.messages[start:])
+    def in_window(self, window: Window) -> "_Chat":
+        return _Chat(self.renderer, self.tools, window.cut(self.messages))
 
 
-class _Encoded(NamedTuple):
+class _EncodedTurn(NamedTuple):
+    """The student's tokens for one turn: the prompt, any part of the turn that is not trained, and the targets."""
+
     path: Tokens
     prompt_length: int
-    start: int
-    faulty: range
+    start: int  # Of the targets.
+    faulty: range  # Counted from `start`.
 
 
 class SessionTokenizer:
+    """Turns sessions into segments, with one tokenizer, one chat template and one set of settings."""
+
     def __init__(self, tokenizer: PreTrainedTokenizerBase, template: str, settings: TokenSettings) -> None:
-        self.counts: Counter[str] = Counter()  # Turns, by what became of them.
-        self._tokenizer, self._template, self._settings = tokenizer, template, settings
+        self.counts: Counter[str] = Counter()  # Turns that were left out or not shown in full, by reason.
+        self._tokenizer = tokenizer
+        self._template = template
+        self._settings = settings
         self._encoder = Encoder(tokenizer, template)
-        self._renderer = lru_cache(maxsize=256)(self._make_renderer)
-        self._tools = lru_cache(maxsize=256)(lambda text: self._encoder.escape(json.loads(text)))
+        # Both take JSON text, which can be a cache's key.
+        self._cached_renderer = lru_cache(_CACHED_VARIANTS)(self._make_renderer)
+        self._cached_tools = lru_cache(_CACHED_VARIANTS)(self._escape_json)
+
+    @property
+    def turns_lost(self) -> int:
+        return self.counts[PAST_THE_LIMIT] + self.counts[HISTORY_NOT_SHOWN]
 
     def renderer(self, session: Session) -> Renderer:
-        return self._renderer(json.dumps(self._settings.template_kwargs | (session.template_kwargs or {})))
+        variables = self._settings.template_kwargs | (session.template_kwargs or {})
+        return self._cached_renderer(json.dumps(variables))
+
+    def segments(self, session: Session) -> list[Segment]:
+        """The turns that fit with their whole history are one segment. With windows, each window is one more."""
+        renderer = self.renderer(session)
+        messages = [renderer.template.chat_message(message, self._encoder.escape) for message in session.messages]
+        arrangement = renderer.arranger.arrange(messages)
+        tools = self._cached_tools(json.dumps(tools_to_show(session)))
+        chat = _Chat(renderer, tools, arrangement.messages)
+        requests = self._requests(session, arrangement)
+        if not requests:
+            return []
+
+        fitting = self._turns(chat, requests)
+        groups = [fitting]
+        if self._settings.long == "window":
+            too_long = {index: request for index, request in requests.items() if index not in fitting}
+            groups += self._turns_by_window(chat, too_long)
+        self.counts[PAST_THE_LIMIT] += len(requests) - sum(map(len, groups))
+        return [Segment(session.id, list(turns.values())) for turns in groups if turns]
 
     def hinted_turns(self, session: Session, hints: dict[int, str]) -> dict[int, Turn]:
         """The given turns under these hints in place of the session's, as far as they fit the length limit."""
+        last_hinted = max(hints, default=0)
         messages = [
             message.model_copy(update={"is_bad_turn": index in hints, "hint": hints.get(index), "weight": None})
-            for index, message in enumerate(session.messages[: max(hints, default=0) + 1])
+            for index, message in enumerate(session.messages[: last_hinted + 1])
         ]
+        # Nothing is imitated in a failed session, so only the hinted turns are tokenized.
         variant = session.model_copy(update={"messages": messages, "outcome": "failure"})
-        segments = self.segments(variant) if trained_turns(variant) else []
-        return {turn.index: turn for segment in segments for turn in segment.turns}
+        if not trained_turns(variant):
+            return {}
+        return {turn.index: turn for turn in turns_in(self.segments(variant))}
 
-    def segments(self, session: Session) -> list[Segment]:
-        escape = self._encoder.escape
-        renderer = self.renderer(session)
-        messages = [renderer.template.chat_message(message, escape) for message in session.messages]
-        messages, merged = renderer.arranger.arrange(messages)
-        chat = _Chat(renderer, self._tools(json.dumps(tools_to_show(session))), messages)
-        pending = {}
-        for index, treatment in trained_turns(session).items():
-            if index - merged >= len(messages):
-                self.counts[HISTORY_NOT_SHOWN] += 1
-                continue
-            message = session.messages[index]
-            hint = message.hint if treatment == Treatment.CORRECT else None
-            request = _Request(escape(hint), escape(message.faulty_span), message.faulty_span_skip or 0, index)
-            pending[index - merged] = request
-        if not pending:
-            return []
-
-        turns = self._turns(chat, pending)
-        segments, pending = [list(turns.values())], {i: pending[i] for i in pending if i not in turns}
-        if self._settings.long == "window":
-            segments += [list(self._turns(*window).values()) for window in self._windows(chat, pending)]
-        self.counts["past the length limit"] += len(turns) + len(pending) - sum(map(len, segments))
-        return [Segment(session.id, turns) for turns in segments if turns]
-
-    def pair(self, session: Session) -> list[Segment]:
-        """Both sides as one segment. A pair is scored whole or not at all."""
-        before = self._turns_lost()
-        chosen, rejected = map(self.segments, sides(session))
-        if self._turns_lost() > before:
-            return []
-        if np.array_equal(chosen[0].turns[-1].student.path, rejected[0].turns[-1].student.path):
-            return []  # They differ only in what the template hides.
-        return [Segment(session.id, chosen[0].turns + [replace(turn, is_rejected=True) for turn in rejected[0].turns])]
-
-    def _turns_lost(self) -> int:
-        return self.counts["past the length limit"] + self.counts[HISTORY_NOT_SHOWN]
+    def _escape_json(self, text: str) -> Any:
+        return self._encoder.escape(json.loads(text))
 
     def _make_renderer(self, variables: str) -> Renderer:
-        template = ChatTemplate(self._tokenizer, self._template, self._encoder.escape(json.loads(variables)))
+        template = ChatTemplate(self._tokenizer, self._template, self._escape_json(variables))
         return Renderer(template, self._encoder.control_tokens)
 
-    def _turns(self, chat: _Chat, requests: dict[int, _Request]) -> dict[int, Turn]:
-        """The requested turns that fit the length limit with their whole history in `chat`."""
-        wanted = {index: not request.hint or self._settings.correct_reasoning for index, request in requests.items()}
-        contexts, students, teachers = ContextEncoder(self._encoder), PathCollector(), PathCollector()
-        kept, corrected = [], {}
-        for index, text in zip(wanted, chat.renderer.turns(chat.messages, chat.tools, wanted), strict=True):
-            encoded = self._encode(contexts, text, requests[index])
-            if encoded is None:
-                if not self._may_fit_later(chat, index):
-                    break
+    def _requests(self, session: Session, arrangement: Arrangement) -> _Requests:
+        requests = {}
+        for logged_index, treatment in trained_turns(session).items():
+            index = logged_index - arrangement.merged
+            if index >= len(arrangement.messages):
+                self.counts[HISTORY_NOT_SHOWN] += 1
                 continue
-            kept.append(index)
-            students.add(encoded.path, encoded.start)
-            if requests[index].hint:
-                corrected[index] = encoded
-            for note, field in (("reasoning not shown", "reasoning_content"), ("text not shown", "content")):
-                self.counts[note] += chat.messages[index].get(field, "").strip() not in text.opening + text.target
+            message = session.messages[logged_index]
+            hint = message.hint if treatment == Treatment.CORRECT else None
+            requests[index] = _Request(
+                hint=self._encoder.escape(hint),
+                faulty_span=self._encoder.escape(message.faulty_span),
+                faulty_span_skip=message.faulty_span_skip or 0,
+                message_index=logged_index,
+            )
+        return requests
 
-        hints = {index: requests[index].hint or "" for index in corrected}
-        for encoded, context in zip(corrected.values(), self._hinted_contexts(chat, hints), strict=True):
-            prompt = contexts.encode(context)
-            if np.array_equal(prompt, encoded.path[: encoded.prompt_length]):
-                raise TemplateError("it does not show the message that a hint is appended to")
-            # The teacher scores the very ids that the student does.
-            path = np.concatenate([prompt, encoded.path[encoded.prompt_length :]])
-            teachers.add(path, len(prompt) + encoded.start - encoded.prompt_length)
-        hinted = dict(zip(corrected, teachers.spans(), strict=True))
-        faulty = {index: encoded.faulty for index, encoded in corrected.items()}
-        return {
-            index: Turn(span, hinted.get(index), faulty.get(index, range(0)), requests[index].message_index)
-            for index, span in zip(kept, students.spans(), strict=True)
+    def _turns(self, chat: _Chat, requests: _Requests) -> dict[int, Turn]:
+        """The requested turns that fit the length limit with their whole history in `chat`."""
+        contexts = ContextEncoder(self._encoder)
+        students = PathCollector()
+        corrected: dict[int, _EncodedTurn] = {}
+        hints: dict[int, str] = {}
+        for index, encoded in self._fitting_turns(chat, requests, contexts):
+            students.add(index, encoded.path, encoded.start)
+            if hint := requests[index].hint:
+                corrected[index] = encoded
+                hints[index] = hint
+        teachers = self._teacher_spans(chat, corrected, hints, contexts)
+
+        turns = {}
+        for index, student in students.spans().items():
+            message_index = requests[index].message_index
+            if index in corrected:
+                turns[index] = Turn(student, teachers[index], corrected[index].faulty, message_index)
+            else:
+                turns[index] = Turn(student, index=message_index)
+        return turns
+
+    def _fitting_turns(
+        self, chat: _Chat, requests: _Requests, contexts: ContextEncoder
+    ) -> Iterator[tuple[int, _EncodedTurn]]:
+        trains_reasoning = {
+            index: not request.hint or self._settings.correct_reasoning for index, request in requests.items()
         }
+        texts = chat.renderer.turns(chat.messages, chat.tools, trains_reasoning)
+        for index, text in zip(requests, texts, strict=True):
+            if encoded := self._encode(contexts, text, requests[index]):
+                self._count_what_is_not_shown(chat.messages[index], text)
+                yield index, encoded
+            elif not self._may_fit_later(chat, index):
+                return
+
+    def _count_what_is_not_shown(self, message: ChatMessage, text: TurnText) -> None:
+        shown = text.opening + text.target
+        if message.get("reasoning_content", "").strip() not in shown:
+            self.counts["reasoning not shown"] += 1
+        if message["content"].strip() not in shown:
+            self.counts["text not shown"] += 1
 
     def _may_fit_later(self, chat: _Chat, index: int) -> bool:
         """A later context can be shorter than this turn's, but only by the reasoning that the template drops."""
-        bare = chat.renderer.template.render(list(map(without_reasoning, chat.messages[: index + 1])), chat.tools)
-        return self._encode(ContextEncoder(self._encoder), TurnText(bare, "", "")) is not None
+        messages = [without_reasoning(message) for message in chat.messages[: index + 1]]
+        shortest_context = chat.renderer.template.render(messages, chat.tools)
+        return self._length(TurnText(shortest_context, opening="", target="")) <= self._settings.max_length
 
-    def _encode(self, contexts: ContextEncoder, text: TurnText, request: _Request | None = None) -> _Encoded | None:
+    def _length(self, text: TurnText) -> int:
+        """In tokens. Any length past the limit counts as one more than the limit."""
+        encoded = self._encode(ContextEncoder(self._encoder), text)
+        if encoded is None:
+            return self._settings.max_length + 1
+        return len(encoded.path)
+
+    def _encode(self, contexts: ContextEncoder, text: TurnText, request: _Request | None = None) -> _EncodedTurn | None:
         """None if the turn ends past the length limit."""
         limit = self._settings.max_length
-        if sum(map(len, text)) > limit * self._encoder.longest_token:
+        if sum(map(len, text)) > limit * self._encoder.longest_token:  # It cannot fit, so it need not be tokenized.
             return None
         prompt = contexts.encode(text.context)
         generated, offsets = self._encoder.encode_after(contexts.lead, text.opening + text.target)
         if len(prompt) + len(generated) > limit:
             return None
-        skipped = offsets.token_at(len(text.opening))
-        path, start = np.concatenate([prompt, generated]), len(prompt) + skipped
-        place = self._faulty_characters(request, text.target) if request and request.hint else None
-        if place is None:
-            return _Encoded(path, len(prompt), start, range(len(path) - start))
-        tokens = offsets.tokens_over(len(text.opening) + place.start, len(text.opening) + place.stop)
-        faulty = range(tokens.start - skipped, tokens.stop - skipped)
-        if self._settings.focus == "span":  # The turn's text before the span is context, and the rest is not read.
-            return _Encoded(path[: start + faulty.stop], len(prompt), start + faulty.start, range(len(faulty)))
-        return _Encoded(path, len(prompt), start, faulty)
+        path = np.concatenate([prompt, generated])
+        opening_tokens = offsets.token_at(len(text.opening))
+        start = len(prompt) + opening_tokens
 
-    def _faulty_characters(self, request: _Request, target: str) -> range | None:
-        if not request.faulty_span:
+        characters = self._faulty_characters(request, text.target)
+        if characters is None:
+            return _EncodedTurn(path, len(prompt), start, faulty=range(len(path) - start))
+        in_generated = offsets.tokens_over(len(text.opening) + characters.start, len(text.opening) + characters.stop)
+        faulty = range(in_generated.start - opening_tokens, in_generated.stop - opening_tokens)
+        if self._settings.focus == "turn":
+            return _EncodedTurn(path, len(prompt), start, faulty)
+        # Only the span is a target. The turn's text before it is context, and the rest is not read.
+        return _EncodedTurn(path[: start + faulty.stop], len(prompt), start + faulty.start, range(len(faulty)))
+
+    def _faulty_characters(self, request: _Request | None, target: str) -> range | None:
+        """Where a corrected turn's faulty span is in `target`, if the turn names one and it is there."""
+        if not (request and request.hint and request.faulty_span):
             return None
         if self._settings.as_version_1:
-            place = last_quoted(request.faulty_span, target)
+            characters = last_quoted(request.faulty_span, target)
         else:
-            place = decision(request.faulty_span, target, request.faulty_span_skip)
-        self.counts["faulty span not found"] += place is None
-        return place
+            characters = decision(request.faulty_span, target, request.faulty_span_skip)
+        if characters is None:
+            self.counts["faulty span not found"] += 1
+        return characters
+
+    def _teacher_spans(
+        self, chat: _Chat, corrected: dict[int, _EncodedTurn], hints: dict[int, str], contexts: ContextEncoder
+    ) -> dict[int, Span]:
+        teachers = PathCollector()
+        for (index, student), context in zip(corrected.items(), self._hinted_contexts(chat, hints), strict=True):
+            prompt = contexts.encode(context)
+            if np.array_equal(prompt, student.path[: student.prompt_length]):
+                raise TemplateError("it does not show the message that a hint is appended to")
+            # The teacher scores the very ids that the student does.
+            path = np.concatenate([prompt, student.path[student.prompt_length :]])
+            added_by_hints = len(prompt) - student.prompt_length
+            teachers.add(index, path, student.start + added_by_hints)
+        return teachers.spans()
 
     def _hinted_contexts(self, chat: _Chat, hints: dict[int, str]) -> Iterator[str]:
-        shown_together = [hints] if self._settings.earlier_hints else [{i: hint} for i, hint in hints.items()]
-        for shown in filter(None, shown_together):
-            messages: list[ChatMessage] = []
-            wanted = {}
-            for index, message in enumerate(chat.messages[: max(shown) + 1]):
-                if index in shown:
-                    append_hint(messages, self._settings.hint_format, shown[index])
-                    wanted[len(messages)] = True
-                messages.append(message)
-            yield from (text.context for text in chat.renderer.turns(messages, chat.tools, wanted))
+        """The teacher's context for each hinted turn. With `earlier_hints` it holds those of the turns before too."""
+        if hints and self._settings.earlier_hints:
+            yield from self._contexts_showing(chat, hints)
+        else:
+            for index, hint in hints.items():
+                yield from self._contexts_showing(chat, {index: hint})
 
-    def _windows(self, chat: _Chat, pending: dict[int, _Request]) -> Iterator[tuple[_Chat, dict[int, _Request]]]:
-        """Cover the pending turns with windows: the head of the session, then a recent stretch of it.
+    def _contexts_showing(self, chat: _Chat, hints: dict[int, str]) -> Iterator[str]:
+        messages: list[ChatMessage] = []
+        hinted_places = []  # A hint may become a message of its own, which moves the later turns along.
+        for index, message in enumerate(chat.messages[: max(hints) + 1]):
+            if index in hints:
+                append_hint(messages, self._settings.hint_format, hints[index])
+                hinted_places.append(len(messages))
+            messages.append(message)
+        for text in chat.renderer.turns(messages, chat.tools, dict.fromkeys(hinted_places, True)):
+            yield text.context
 
-        New turns fill at most half of the room after the head, so that each has recent history before it.
-        """
-        roles = [message["role"] for message in chat.messages]
-        head = roles.index("user") + 1 if "user" in roles else 1
-        # A stretch starts at an assistant turn, which keeps calls with their results and roles alternating.
-        cuts = [index for index, role in enumerate(roles) if role == "assistant" and index >= head]
-        limit = self._settings.max_length
+    def _turns_by_window(self, chat: _Chat, requests: _Requests) -> Iterator[dict[int, Turn]]:
+        def length(window: Window, index: int) -> int:
+            messages = window.cut(chat.messages)
+            return self._length(chat.renderer.turn(messages, chat.tools, window.place_of(index), True))
 
-        def length(start: int, last: int) -> int:
-            text = chat.renderer.turn(chat.window(head, start).messages, chat.tools, head + last - start, True)
-            encoded = self._encode(ContextEncoder(self._encoder), text)
-            return len(encoded.path) if encoded else limit + 1
-
-        queue = [index for index in pending if cuts and index > cuts[0]]
-        while queue:
-            latest = bisect_left(cuts, queue[0]) - 1  # The shortest stretch that holds what the turn replied to.
-            least = length(cuts[latest], queue[0])
-            if least > limit:
-                queue.pop(0)
-                continue
-            half = (least + limit) // 2
-            count = first_failing(lambda n: length(cuts[latest], queue[n]) <= half, len(queue))  # noqa: B023
-            taken, queue = queue[:count], queue[count:]
-            back = first_failing(lambda n: length(cuts[latest - n], taken[-1]) <= limit, latest + 1)  # noqa: B023
-            start = cuts[latest - back + 1]
-            yield chat.window(head, start), {head + index - start: pending[index] for index in taken}
+        planner = WindowPlanner(chat.messages, self._settings.max_length, length)
+        for window, indices in planner.cover(list(requests)):
+            in_window = {window.place_of(index): requests[index] for index in indices}
+            yield self._turns(chat.in_window(window), in_window)

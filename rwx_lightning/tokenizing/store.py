@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,10 @@ import pyarrow as pa
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.tokenizing import cache
 from rwx_lightning.tokenizing.encoder import Tokens
-from rwx_lightning.tokenizing.paths import Segment, Span, Turn, shared_length
+from rwx_lightning.tokenizing.paths import Segment, Span, Turn, shared_with_previous, turns_in
 
 _ROWS_PER_BATCH = 64
+_NO_PATH = -1
 _NUMBERS = pa.large_list(pa.int32())
 _SCHEMA = pa.schema(
     {
@@ -26,14 +27,42 @@ _SCHEMA = pa.schema(
         "stored_tokens": pa.int64(),
         "longest_path": pa.int64(),
         "largest_token": pa.int64(),
-        # A path is stored as the length it shares with the path before it, and the tail after that.
+        # A path is stored as the length that it shares with the path before it, and the tail after that.
         "shared": _NUMBERS,
         "tails": pa.large_list(_NUMBERS),
-        # Per turn: segment; student path, start, stop; teacher path (-1 for none), start, stop; faulty start, stop.
-        "turns": pa.large_list(_NUMBERS),
-        "messages": _NUMBERS,  # Negative on a pair's rejected side.
+        "turns": pa.large_list(_NUMBERS),  # Each is a `_StoredTurn`.
+        "messages": _NUMBERS,  # The index of each turn's message, negated on a pair's rejected side.
     }
 )
+
+
+class _StoredTurn(NamedTuple):
+    """A turn as numbers. Segments and paths are numbered within the session.
+
+    The digest covers these fields in this order, so changing them would keep every checkpoint from resuming.
+    """
+
+    segment: int
+    student_path: int
+    student_start: int
+    student_stop: int
+    teacher_path: int  # `_NO_PATH` for an imitated turn.
+    teacher_start: int
+    teacher_stop: int
+    faulty_start: int
+    faulty_stop: int
+
+    def to_turn(self, paths: list[Tokens], signed_index: int) -> Turn:
+        teacher = None
+        if self.teacher_path != _NO_PATH:
+            teacher = Span(paths[self.teacher_path], self.teacher_start, self.teacher_stop)
+        return Turn(
+            student=Span(paths[self.student_path], self.student_start, self.student_stop),
+            teacher=teacher,
+            faulty=range(self.faulty_start, self.faulty_stop),
+            index=abs(signed_index),
+            is_rejected=signed_index < 0,
+        )
 
 
 def write_store(path: Path, sessions: Iterable[tuple[Session, list[Segment]]]) -> str:
@@ -44,19 +73,24 @@ def write_store(path: Path, sessions: Iterable[tuple[Session, list[Segment]]]) -
         while batch := list(islice(rows, _ROWS_PER_BATCH)):
             writer.write_batch(pa.RecordBatch.from_pylist(batch, _SCHEMA))
             for row in batch:
-                digest.update(repr((row["shared"], row["turns"])).encode() + b"".join(row["tails"]))
+                # Checkpoints hold the digest, so this text must not change: it is of plain lists of Python integers.
+                layout = repr((row["shared"], row["turns"]))
+                digest.update(layout.encode())
+                digest.update(b"".join(row["tails"]))
     return digest.hexdigest()
 
 
 def _row(session: Session, segments: list[Segment]) -> dict[str, Any]:
-    turns = [turn for segment in segments for turn in segment.turns]
+    turns = turns_in(segments)
     spans = [turn.student for turn in turns] + [turn.teacher for turn in turns if turn.teacher]
-    paths = list({id(span.path): span.path for span in spans}.values())
-    numbers = {id(path): number for number, path in enumerate(paths)}
-    shared = [0, *map(shared_length, paths, paths[1:])]
+    paths_by_id = {id(span.path): span.path for span in spans}
+    paths = list(paths_by_id.values())
+    path_numbers = {path_id: number for number, path_id in enumerate(paths_by_id)}
+    shared = shared_with_previous(paths)
 
-    def columns(span: Span | None) -> list[int]:
-        return [numbers[id(span.path)], span.start, span.stop] if span else [-1, 0, 0]
+    stored_turns = []
+    for number, segment in enumerate(segments):
+        stored_turns += [list(_stored_turn(turn, number, path_numbers)) for turn in segment.turns]
 
     return {
         "id": segments[0].session_id,
@@ -67,25 +101,34 @@ def _row(session: Session, segments: list[Segment]) -> dict[str, Any]:
         "stored_tokens": sum(map(len, paths)) - sum(shared),
         "longest_path": max(map(len, paths)),
         "largest_token": max(path.max() for path in paths),
-        "messages": [-turn.index if turn.is_rejected else turn.index for turn in turns],
         "shared": shared,
+        # A view would keep its whole path in memory until the batch of rows is written.
         "tails": [path[length:].copy() for path, length in zip(paths, shared, strict=True)],
-        "turns": [
-            [number, *columns(turn.student), *columns(turn.teacher), turn.faulty.start, turn.faulty.stop]
-            for number, segment in enumerate(segments)
-            for turn in segment.turns
-        ],
+        "turns": stored_turns,
+        "messages": [-turn.index if turn.is_rejected else turn.index for turn in turns],
     }
 
 
+def _stored_turn(turn: Turn, segment: int, path_numbers: dict[int, int]) -> _StoredTurn:
+    def numbers(span: Span | None) -> tuple[int, int, int]:
+        if span is None:
+            return _NO_PATH, 0, 0
+        return path_numbers[id(span.path)], span.start, span.stop
+
+    return _StoredTurn(segment, *numbers(turn.student), *numbers(turn.teacher), turn.faulty.start, turn.faulty.stop)
+
+
 class Store:
+    """Reads a file that `write_store` wrote. A session is known by its row, and its tokens are read on demand."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         cache.hold(path, self)
         self._table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        # [sessions] The targets that are imitated, those that are corrected, and about the size of the session's tree.
         self.ce_tokens: np.ndarray = self._table["ce_tokens"].to_numpy()
         self.kl_tokens: np.ndarray = self._table["kl_tokens"].to_numpy()
-        self.stored_tokens: np.ndarray = self._table["stored_tokens"].to_numpy()  # About the size of its tree.
+        self.stored_tokens: np.ndarray = self._table["stored_tokens"].to_numpy()
         self.longest_path = int(self._table["longest_path"].to_numpy().max(initial=0))
         self.largest_token = int(self._table["largest_token"].to_numpy().max(initial=0))
 
@@ -99,6 +142,9 @@ class Store:
         ids: list[str] = self._table["id"].to_pylist()
         return ids
 
+    def rows_by_id(self) -> dict[str, int]:
+        return {session_id: row for row, session_id in enumerate(self.ids())}
+
     def groups(self) -> list[str | None]:
         groups: list[str | None] = self._table["group"].to_pylist()
         return groups
@@ -108,44 +154,20 @@ class Store:
         return fingerprints
 
     def segments(self, session: int) -> list[Segment]:
+        paths = self._paths(session)
+        stored_turns = map(_StoredTurn._make, self._table["turns"][session].as_py())
+        signed_indices = self._table["messages"][session].as_py()
+        turns_by_segment: dict[int, list[Turn]] = {}
+        for stored, signed_index in zip(stored_turns, signed_indices, strict=True):
+            turns_by_segment.setdefault(stored.segment, []).append(stored.to_turn(paths, signed_index))
+        session_id = self._table["id"][session].as_py()
+        return [Segment(session_id, turns) for turns in turns_by_segment.values()]
+
+    def _paths(self, session: int) -> list[Tokens]:
         paths: list[Tokens] = []
         for shared, tail in zip(self._table["shared"][session].as_py(), self._table["tails"][session], strict=True):
-            tokens = tail.values.to_numpy()
-            paths.append(np.concatenate([paths[-1][:shared], tokens]) if shared else tokens)
-
-        def span(path: int, start: int, stop: int) -> Span:
-            return Span(paths[path], start, stop)
-
-        messages = iter(self._table["messages"][session].as_py())
-
-        def turn(row: list[int]) -> Turn:
-            teacher, index = span(*row[4:7]) if row[4] >= 0 else None, next(messages)
-            return Turn(span(*row[1:4]), teacher, range(*row[7:]), abs(index), index < 0)
-
-        session_id = self._table["id"][session].as_py()
-        rows = self._table["turns"][session].as_py()
-        return [Segment(session_id, list(map(turn, rows))) for _, rows in groupby(rows, key=lambda row: row[0])]
-
-
-class RevisedStore(Store):
-    """A store in which some sessions have other hints, or fewer. Every session keeps its row, and so its step."""
-
-    def __init__(self, path: Path, revisions: Path, rows: list[int]) -> None:
-        """`revisions` holds the sessions of `rows` anew, but for those that have no turn left."""
-        super().__init__(path)
-        self._revisions = Store(revisions)
-        ids, revised_rows = self.ids(), {name: row for row, name in enumerate(self._revisions.ids())}
-        self._moved = {row: revised_rows.get(ids[row]) for row in rows}
-        self.ce_tokens, self.kl_tokens = self.ce_tokens.copy(), self.kl_tokens.copy()
-        for row, moved in self._moved.items():
-            self.ce_tokens[row] = 0 if moved is None else self._revisions.ce_tokens[moved]
-            self.kl_tokens[row] = 0 if moved is None else self._revisions.kl_tokens[moved]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RevisedStore, (self.path, self._revisions.path, list(self._moved))
-
-    def segments(self, session: int) -> list[Segment]:
-        if session not in self._moved:
-            return super().segments(session)
-        moved = self._moved[session]
-        return [] if moved is None else self._revisions.segments(moved)
+            path = tail.values.to_numpy()
+            if shared:
+                path = np.concatenate([paths[-1][:shared], path])
+            paths.append(path)
+        return paths

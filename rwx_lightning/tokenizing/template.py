@@ -1,18 +1,20 @@
-"""Run a model's chat template on a session's messages, as a server would."""
+"""Run a model's chat template on a session's messages, as a server would.
+
+What a template does is learned by rendering small examples. Their texts start with Z, as in `Zrequest`, so that they
+can be found again in a rendering and cannot be taken for the template's own words.
+"""
 
 import hashlib
 import inspect
 import re
 from collections.abc import Callable
-from datetime import date
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.errors import InputError, first_line
-from rwx_lightning.sessions.schema import Message
+from rwx_lightning.sessions.schema import Message, ToolCall
 from rwx_lightning.sessions.values import json_object
 from rwx_lightning.tokenizing.encoder import MARK
 
@@ -21,8 +23,8 @@ Tools = list[dict[str, Any]] | None
 
 # Renderings are compared word by word and tag by tag: `<think>` and `</think>` share no prefix.
 _UNIT = re.compile(r"<[^<>\s]+>|\[[/A-Z_]+\]|\w+|.", re.DOTALL)
-_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _SHORT_ID = 9  # Mistral's templates insist on call ids of nine letters or digits.
+_PLACEHOLDER_KEY = f"{MARK}key"
 
 
 class TemplateError(InputError):
@@ -30,24 +32,28 @@ class TemplateError(InputError):
 
 
 def units(text: str) -> list[str]:
+    """The text's tags, words and other characters, in order."""
     return _UNIT.findall(text)
 
 
-def _shared(first: list[str], second: list[str]) -> list[str]:
-    return [unit for unit, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))]
+def _shared_units(first: list[str], second: list[str]) -> list[str]:
+    shared = []
+    for unit, other in zip(first, second, strict=False):
+        if unit != other:
+            break
+        shared.append(unit)
+    return shared
 
 
 def shared_start(first: str, second: str) -> str:
-    return "".join(_shared(units(first), units(second)))
+    """The whole units that both texts start with."""
+    return "".join(_shared_units(units(first), units(second)))
 
 
 def shared_end(first: str, second: str) -> str:
-    return "".join(_shared(units(first)[::-1], units(second)[::-1])[::-1])
-
-
-def stop_clock(source: str, today: date) -> str:
-    """Replace the template's readings of the clock by their values at the start of `today`."""
-    return _CLOCK.sub(lambda call: call[1] + today.strftime(call[2]) + call[1], source)
+    """The whole units that both texts end with."""
+    backwards = _shared_units(units(first)[::-1], units(second)[::-1])
+    return "".join(reversed(backwards))
 
 
 def example_call(arguments: Any, name: str = "look_up") -> ChatMessage:
@@ -71,11 +77,15 @@ class ChatTemplate:
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, source: str, variables: dict[str, Any]) -> None:
         reserved = {"messages", "conversations", *inspect.signature(tokenizer.apply_chat_template).parameters}
-        if clashes := sorted(reserved & set(variables)):
+        clashes = sorted(reserved & set(variables))
+        if clashes:
             raise TemplateError(f"template_kwargs may not set {clashes[0]!r}")
-        self._tokenizer, self._source, self._variables = tokenizer, source, variables
+        self._tokenizer = tokenizer
+        self._source = source
+        self._variables = variables
 
     def render(self, messages: list[ChatMessage], tools: Tools = None, *, prompt: bool = False) -> str:
+        """With `prompt`, the text ends in the generation prompt."""
         try:
             text: str = self._tokenizer.apply_chat_template(
                 messages,
@@ -87,7 +97,7 @@ class ChatTemplate:
             )
         except Exception as error:  # A template is a program, and may raise anything.
             raise TemplateError(f"it raised {first_line(error)!r}") from None
-        if f"{MARK}key" in text and self._placeholder:
+        if _PLACEHOLDER_KEY in text and self._placeholder:
             return self._placeholder.sub(lambda match: bytes.fromhex(match[1]).decode(), text)
         return text
 
@@ -101,14 +111,13 @@ class ChatTemplate:
             shown["tool_call_id"] = escape(self._call_id(message.tool_call_id))
         if role == "assistant" and message.reasoning_content:
             shown["reasoning_content"] = shown["thinking"] = escape(message.reasoning_content)
-        for call in message.tool_calls or []:
-            function = {
-                "name": escape(call.function.name),
-                "arguments": self.arguments(call.function.arguments, escape),
-            }
-            call_id = escape(self._call_id(call.id))
-            shown.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
+        if message.tool_calls:
+            shown["tool_calls"] = [self._chat_call(call, escape) for call in message.tool_calls]
         return shown
+
+    def _chat_call(self, call: ToolCall, escape: Callable[[Any], Any]) -> ChatMessage:
+        function = {"name": escape(call.function.name), "arguments": self.arguments(call.function.arguments, escape)}
+        return {"id": escape(self._call_id(call.id)), "type": "function", "function": function}
 
     def _call_id(self, logged: str) -> str:
         """A digest keeps a call and its result paired where the template refuses another provider's id."""
@@ -117,16 +126,22 @@ class ChatTemplate:
         return hashlib.sha256(logged.encode()).hexdigest()[:_SHORT_ID]
 
     def arguments(self, text: str, escape: Callable[[Any], Any] = lambda value: value) -> Any:
-        """A call's arguments in the form that this template takes."""
+        """A call's arguments in the form that this template takes.
+
+        Broken JSON cannot be given to a template that takes an object. It travels in a placeholder object, in
+        hexadecimal, and `render` puts the text back as the model wrote it.
+        """
         if self._takes_text:
             return escape(text)
-        if (parsed := json_object(text)) is not None:
+        parsed = json_object(text)
+        if parsed is not None:
             return escape(parsed)
         if self._placeholder is None:
             raise TemplateError("it has no way to show a call's arguments that are not a JSON object")
-        return {f"{MARK}key": f"{MARK}{escape(text).encode().hex()}"}
+        return {_PLACEHOLDER_KEY: MARK + escape(text).encode().hex()}
 
     def _render_call(self, arguments: Any, **fields: str) -> str:
+        """An example call with its result, or an empty text if the template refuses it."""
         call = example_call(arguments) | fields
         try:
             return self.render([EXAMPLE_REQUEST, example_turn(call), example_result(call, "Zresult")])
@@ -136,24 +151,33 @@ class ChatTemplate:
     @cached_property
     def _wants_short_ids(self) -> bool:
         arguments = self.arguments("{}")
-        return bool(self._render_call(arguments)) and not self._render_call(arguments, id="call_with_a_long_id")
+        takes_short_id = bool(self._render_call(arguments))
+        return takes_short_id and not self._render_call(arguments, id="call_with_a_long_id")
 
     @cached_property
     def _takes_text(self) -> bool:
+        """Whether arguments must be given as JSON text, because an object is lost or printed as Python prints it."""
         as_object = self._render_call({"key": "Zvalue"})
-        return ("Zvalue" not in as_object or "{'key': 'Zvalue'}" in as_object) and (
-            '{"key": "Zvalue"}' in self._render_call('{"key": "Zvalue"}')
-        )
+        takes_object = "Zvalue" in as_object and "{'key': 'Zvalue'}" not in as_object
+        if takes_object:
+            return False
+        return '{"key": "Zvalue"}' in self._render_call('{"key": "Zvalue"}')
 
     @cached_property
     def _placeholder(self) -> re.Pattern[str] | None:
-        """Matches the rendering of the object that stands in for broken JSON, which it carries in hexadecimal."""
-        empty, filled = self._render_call({}), self._render_call({"Zkey": "Zvalue"})
+        """Matches a rendered placeholder object, and captures the text that it carries."""
+        empty = self._render_call({})
+        filled = self._render_call({"Zkey": "Zvalue"})
+        # The object is where the two renderings differ.
         start = len(shared_start(empty, filled))
         stop = len(filled) - len(shared_end(empty[start:], filled[start:]))
         if not empty or "Zvalue" not in filled[start:stop]:
             return None
-        if filled[start - 1] + filled[stop : stop + 1] == "{}":
-            start, stop = start - 1, stop + 1
-        pattern = re.escape(filled[start:stop]).replace("Zkey", f"{MARK}key").replace("Zvalue", f"{MARK}([0-9a-f]*)")
+        is_in_braces = filled[start - 1] == "{" and filled.startswith("}", stop)
+        if is_in_braces:
+            start -= 1
+            stop += 1
+        pattern = re.escape(filled[start:stop])
+        pattern = pattern.replace("Zkey", _PLACEHOLDER_KEY)
+        pattern = pattern.replace("Zvalue", f"{MARK}([0-9a-f]*)")
         return re.compile(pattern)

@@ -13,12 +13,19 @@ from tests.samples import ROOT, SEARCH, TEMPLATES, answer, call, hinted, result,
 
 NAMES = sorted(path.stem for path in TEMPLATES.glob("*.jinja") if not path.stem.endswith("_training"))
 LEVELS = ["Tools and calls", "Calls", "Chat", "None"]
-DOCUMENTED = {
-    name: line.split("|")[1].strip()
-    for line in (ROOT / "docs/templates.md").read_text().splitlines()
-    if line.startswith(tuple(f"| {level} |" for level in LEVELS))
-    for name in line.split("|")[-2].replace(",", " ").split()
-}
+
+
+def documented_levels():
+    """Each template's level, from the table in the docs. A row starts with a level and ends with its templates."""
+    levels = {}
+    for line in (ROOT / "docs/templates.md").read_text().splitlines():
+        cells = [cell.strip() for cell in line.strip("|").split("|")]
+        if line.startswith("|") and cells[0] in LEVELS:
+            levels |= dict.fromkeys(cells[-1].replace(",", " ").split(), cells[0])
+    return levels
+
+
+DOCUMENTED = documented_levels()
 
 
 def conversation(level, said):
@@ -31,7 +38,10 @@ def conversation(level, said):
         user("No"),
         answer("Right."),
     ]
-    return messages if level != "Chat" else [messages[0], *messages[3:]], [SEARCH] if level == LEVELS[0] else None
+    if level == "Chat":
+        del messages[1:3]  # The call and its result.
+    tools = [SEARCH] if level == "Tools and calls" else None
+    return messages, tools
 
 
 def served(tokenizer, messages, tools):
@@ -39,9 +49,9 @@ def served(tokenizer, messages, tools):
     for parse in (json.loads, str):
         history = copy.deepcopy(messages)
         for message in history:
-            message["content"], message["thinking"] = message["content"] or "", message.get("reasoning_content")
-            if message["thinking"] is None:
-                del message["thinking"]
+            message["content"] = message["content"] or ""
+            if "reasoning_content" in message:
+                message["thinking"] = message["reasoning_content"]
             for made in message.get("tool_calls", []):
                 made["function"]["arguments"] = parse(made["function"]["arguments"])
         try:
@@ -61,8 +71,10 @@ def check(folder, name, level):
 
     messages, tools = conversation(level, "it")
     indices = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-    for index, turn in zip(indices, plain := turns("it"), strict=True):
-        context, targets = tokenizer.decode(turn.context), tokenizer.decode(turn.targets)
+    plain = turns("it")
+    for index, turn in zip(indices, plain, strict=True):
+        context = tokenizer.decode(turn.context)
+        targets = tokenizer.decode(turn.targets)
         # After the prompt comes only what is not trained: an empty think block, or a corrected turn's reasoning.
         prompt = next(prompt for prompt in served(tokenizer, messages[:index], tools) if context.startswith(prompt))
         rest = context.removeprefix(prompt)
@@ -76,8 +88,8 @@ def check(folder, name, level):
             assert "thought." not in targets
 
     markers = "".join(control.values())
-    for ours, harmless in zip(turns(markers), plain, strict=True):
-        paths = [(turn.teacher or turn.student).path for turn in (ours, harmless)]
+    for marked, harmless in zip(turns(markers), plain, strict=True):
+        paths = [(turn.teacher or turn.student).path for turn in (marked, harmless)]
         assert markers in tokenizer.decode(paths[0]).replace(" ", "")  # Some templates break markers up themselves.
         assert [token for token in paths[0] if token in control] == [token for token in paths[1] if token in control]
 

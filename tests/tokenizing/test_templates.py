@@ -3,6 +3,7 @@
 import datetime
 import json
 import re
+from typing import NamedTuple
 
 import pytest
 from transformers import AutoTokenizer
@@ -26,15 +27,22 @@ from tests.samples import (
     tokenizer_for,
     user,
 )
+from tests.tokenizing.spying import calls_to
 
 EXCHANGE = [user("Find it"), call('{"query": "tides"}'), result("found"), answer("Here.")]
 
 
+class Decoded(NamedTuple):
+    """A stored turn as text."""
+
+    context: str
+    targets: str
+
+
 def texts(folder, messages, tokenizer, fields=None, **options):
-    """(context, hinted context, targets) of each turn."""
+    """The turns of one session, which has `fields` beside its messages."""
     data = prepared(folder, [session("s", *messages, **fields or {})], tokenizer, **options)
-    parts = [(turn.context, turn.hinted_context, turn.targets) for turn in turns_of(data)]
-    return [[None if ids is None else tokenizer.decode(ids.tolist()) for ids in turn] for turn in parts]
+    return [Decoded(tokenizer.decode(turn.context), tokenizer.decode(turn.targets)) for turn in turns_of(data)]
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "smollm2"])
@@ -68,8 +76,8 @@ def test_a_real_tokenizer_gives_the_references_ids(tmp_path, name):
 def test_targets_run_through_the_stop_token(tmp_path, name, after_call, last):
     messages = [{"role": "system", "content": "Be brief."}, *EXCHANGE]
     first, second = texts(tmp_path, messages, tokenizer_for(name), {"tools": [SEARCH]})
-    assert first[2].endswith(after_call)
-    assert second[2] == last
+    assert first.targets.endswith(after_call)
+    assert second.targets == last
 
 
 @pytest.mark.parametrize(
@@ -82,14 +90,14 @@ def test_targets_run_through_the_stop_token(tmp_path, name, after_call, last):
     ],
 )
 def test_endings_with_several_markers(tmp_path, name, stop):
-    assert texts(tmp_path, [user("Hi"), answer("Yes.")], tokenizer_for(name))[0][2] == "Yes." + stop
+    assert texts(tmp_path, [user("Hi"), answer("Yes.")], tokenizer_for(name))[0].targets == "Yes." + stop
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "glm4moe", "glm5", "llama3_1", "qwen3_coder", "gptoss"])
 @pytest.mark.parametrize("broken", ['{"query": "tid', "['tides']"])
 def test_broken_arguments_are_rendered_as_written(tmp_path, name, broken):
     first, second = texts(tmp_path, [user("Go"), call(broken), *EXCHANGE[2:]], tokenizer_for(name))
-    for text in (first[2], second[0]):
+    for text in (first.targets, second.context):
         assert text.count(broken) == 1
         assert "key" not in text
 
@@ -97,7 +105,7 @@ def test_broken_arguments_are_rendered_as_written(tmp_path, name, broken):
 def test_a_template_that_wants_text_arguments_gets_them(tmp_path):
     source = template("qwen2_5").replace("tool_call.arguments | tojson", "'' + tool_call.arguments")
     messages = [user("Go"), call('{"query":"tides"}')]
-    assert '{"query":"tides"}' in texts(tmp_path, messages, tiny_tokenizer(), chat_template=source)[0][2]
+    assert '{"query":"tides"}' in texts(tmp_path, messages, tiny_tokenizer(), chat_template=source)[0].targets
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3"])
@@ -118,10 +126,11 @@ def test_control_token_text_stays_text(tmp_path, name):
 
 def test_session_kwargs_override_the_models(tmp_path):
     options = {"template_kwargs": {"enable_thinking": False}}
-    tokenizer, messages = tokenizer_for("glm4moe"), [user("Hi"), answer("Yes.")]
-    assert "/nothink" in texts(tmp_path, messages, tokenizer, **options)[0][0]
-    own = {"template_kwargs": {"enable_thinking": True}}
-    assert "/nothink" not in texts(tmp_path, messages, tokenizer, own, **options)[0][0]
+    tokenizer = tokenizer_for("glm4moe")
+    messages = [user("Hi"), answer("Yes.")]
+    assert "/nothink" in texts(tmp_path, messages, tokenizer, **options)[0].context
+    session_fields = {"template_kwargs": {"enable_thinking": True}}
+    assert "/nothink" not in texts(tmp_path, messages, tokenizer, session_fields, **options)[0].context
     with pytest.raises(InputError, match=r"jsonl:1: .*may not set 'chat_template'"):
         texts(tmp_path, messages, tokenizer, {"template_kwargs": {"chat_template": "x"}})
 
@@ -155,12 +164,11 @@ def test_what_a_template_drops_from_a_turn_is_counted(tmp_path):
 
 
 def test_rendering_stops_at_the_limit_but_not_at_reasoning_that_will_be_dropped(tmp_path, monkeypatch):
-    calls, turn = [], Renderer.turn
-    monkeypatch.setattr(Renderer, "turn", lambda *args: calls.append(1) or turn(*args))
+    calls = calls_to(Renderer, "turn", monkeypatch)
     messages = [user("Go"), answer("Long.", reasoning_content="x y " * 99)]
     messages += [user("Go"), answer("Short.", reasoning_content="Hm.")] * 500
     turns = texts(tmp_path, messages, tiny_tokenizer("qwen3"), max_length=100)
-    assert "Short." in turns[0][2]
+    assert "Short." in turns[0].targets
     assert len(calls) < 30
 
 
@@ -178,8 +186,7 @@ def test_the_models_own_template_is_kept_when_it_shows_the_data(tmp_path):
 
 
 def test_renderings_do_not_grow_with_turns_if_history_is_kept(tmp_path, monkeypatch):
-    calls, turn = [], Renderer.turn
-    monkeypatch.setattr(Renderer, "turn", lambda *args: calls.append(1) or turn(*args))
+    calls = calls_to(Renderer, "turn", monkeypatch)
     counts = []
     for repeats in (2, 20):
         calls.clear()
@@ -207,7 +214,8 @@ def two_calls(second_tool="search"):
 )
 def test_results_follow_their_calls_unless_the_template_pairs_them(tmp_path, name, second_tool, is_reordered):
     results = [result("Zsouth", 1) | {"name": second_tool}, result("Znorth")]
-    context = texts(tmp_path, [user("Go"), two_calls(second_tool), *results, answer("So.")], tokenizer_for(name))[1][0]
+    messages = [user("Go"), two_calls(second_tool), *results, answer("So.")]
+    context = texts(tmp_path, messages, tokenizer_for(name))[1].context
     assert (context.index("Znorth") < context.index("Zsouth")) == is_reordered
 
 
@@ -231,8 +239,8 @@ def test_no_turn_is_trained_after_a_message_that_the_template_cannot_place(tmp_p
     tokenizer = tokenizer_for(name)
     data = prepared(tmp_path, [session("s", user("Go"), *history, answer("So."))], tokenizer)
     contexts = [tokenizer.decode(turn.context) for turn in turns_of(data)]
-    assert ["Zlate" in context for context in contexts] == [False, True][: 1 + is_shown]
-    assert data.report.turn_notes.get("history not shown", 0) == (not is_shown)
+    assert ["Zlate" in context for context in contexts] == ([False, True] if is_shown else [False])
+    assert data.report.turn_notes.get("history not shown", 0) == (0 if is_shown else 1)
     assert data.report.stand_in_reason is None
 
 
@@ -259,7 +267,8 @@ def test_ids_take_the_form_that_the_template_wants(tmp_path):
     for made, long_id in zip(turn["tool_calls"], ("toolu_01Abcdefgh", "toolu_01Abcdefgi"), strict=True):
         made["id"] = long_id
     results = [result("found") | {"tool_call_id": made["id"]} for made in turn["tool_calls"]]
-    context = texts(tmp_path, [user("Go"), turn, *results, answer("So.")], tokenizer_for("mistral_nemo"))[1][0]
+    messages = [user("Go"), turn, *results, answer("So.")]
+    context = texts(tmp_path, messages, tokenizer_for("mistral_nemo"))[1].context
     first, second, *answered = re.findall(r'id": "([a-z0-9]{9})"', context)
     assert first != second
     assert answered == [first, second]
@@ -277,5 +286,6 @@ def test_ids_take_the_form_that_the_template_wants(tmp_path):
 def test_a_schema_is_shown_as_often_as_it_was_served(tmp_path, prompt, fields, count):
     record = session("s", {"role": "system", "content": prompt}, *EXCHANGE, tools=[SEARCH]) | fields
     record = {key: value for key, value in record.items() if value}
-    data = prepared(tmp_path, [record], tokenizer := tiny_tokenizer(), default_outcome="success")
+    tokenizer = tiny_tokenizer()
+    data = prepared(tmp_path, [record], tokenizer, default_outcome="success")
     assert tokenizer.decode(turns_of(data)[0].context).count("Words.") == count
