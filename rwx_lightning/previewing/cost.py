@@ -1,61 +1,113 @@
 """What an epoch computes, from a sample of its steps and the model's shape."""
 
-from collections import Counter
+from dataclasses import astuple, dataclass
+from itertools import islice
 from typing import Any
 
-from rwx_lightning.batching.batch import micro_batch
+from rwx_lightning.batching.batch import NOT_BORROWED, MicroBatch, micro_batch
 from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.models import loading
 from rwx_lightning.models.families import text_decoder, why_rows
+from rwx_lightning.reports.page import Table
 from rwx_lightning.settings.training import PreviewSettings
 
 _SAMPLED_STEPS = 24
+_OPERATIONS_PER_WEIGHT = 2  # A multiplication and an addition.
+_ATTENTION_BACKWARD = 2.5  # In forward passes.
+_SECONDS_PER_HOUR = 3600
+_TERA = 1e12
 
 
-def _sampled_epoch(data: SessionDataModule, settings: PreviewSettings, as_tree: bool) -> Counter[str]:
-    """Tokens, and the query-key pairs of attention, scaled from the first steps of the shuffled epoch."""
-    sums, sessions = Counter[str](), 0
-    for batch, _ in zip(data.train_dataloader(), range(_SAMPLED_STEPS), strict=False):
-        sessions += len(batch.session_ids)
-        for group in batch.pack(imitate=settings.loss.imitate, correct=settings.loss.kl_weight > 0, as_tree=as_tree):
-            micro = micro_batch(group, as_tree, borrow=settings.teacher.weights == "live")
-            fed = micro.teacher.positions[micro.borrowed_from < 0] if micro.teacher else micro.borrowed_from
-            sums.update(student=len(micro.student), student_pairs=int(micro.student.positions.sum()))
-            sums.update(teacher=len(fed), teacher_pairs=int(fed.sum()))
-            sums.update(targets=len(micro.targets), unshared=micro.unshared_tokens)
-    return Counter({name: total * len(data.train_sessions) // sessions for name, total in sums.items()})
+@dataclass
+class _Work:
+    """The tokens that each model computes, and the query-key pairs of their attention."""
+
+    student_tokens: int = 0
+    student_pairs: int = 0
+    teacher_tokens: int = 0
+    teacher_pairs: int = 0
+    targets: int = 0
+    unshared_tokens: int = 0
+
+    def add(self, micro: MicroBatch) -> None:
+        # A token's position is the number of keys before it.
+        self.student_tokens += len(micro.student)
+        self.student_pairs += int(micro.student.positions.sum())
+        if micro.teacher:
+            computed_positions = micro.teacher.positions[micro.borrowed_from == NOT_BORROWED]
+            self.teacher_tokens += len(computed_positions)
+            self.teacher_pairs += int(computed_positions.sum())
+        self.targets += len(micro.targets)
+        self.unshared_tokens += micro.unshared_tokens
 
 
-def _active_weights(model: Any) -> float:
-    """Those of the layers that one token meets."""
-    routed = getattr(model.config.get_text_config(), "num_experts_per_tok", 1)
-    decoder = text_decoder(model)
-    return sum(
-        weight[0].numel() * routed if ".experts." in name and weight.dim() == 3 else weight.numel()
-        for name, weight in decoder.named_parameters()
-        if weight is not model.get_input_embeddings().weight
-    )
-
-
-def epoch_cost(data: SessionDataModule, settings: PreviewSettings) -> dict[str, str]:
+def epoch_cost(data: SessionDataModule, settings: PreviewSettings) -> Table:
     model = loading.frame(loading.located(settings.model.name))
+    as_tree = why_rows(model.config.get_text_config()) is None
+    work = _work_of_epoch(data, settings, as_tree)
+
+    computed = work.student_tokens + work.teacher_tokens
+    saved = 1 - computed / work.unshared_tokens if computed else 0
+    seconds = _operations(work, model, settings) / (settings.gpu_tflops * _TERA)
+    return [
+        ["An epoch", ""],
+        ["steps", f"{len(data.train_dataloader()):,}"],
+        ["tokens computed", f"{computed:,}"],
+        ["computation saved by sharing", f"{saved:.0%}"],
+        [f"GPU hours, estimated at {settings.gpu_tflops:g} TFLOP/s", _format_hours(seconds / _SECONDS_PER_HOUR)],
+    ]
+
+
+def _format_hours(hours: float) -> str:
+    if hours > 0.01:
+        return f"{hours:,.2f}"
+    return f"{hours:.1g}"
+
+
+def _work_of_epoch(data: SessionDataModule, settings: PreviewSettings, as_tree: bool) -> _Work:
+    """Scaled up from the first steps of the shuffled epoch."""
+    sample = _Work()
+    sampled_sessions = 0
+    for batch in islice(data.train_dataloader(), _SAMPLED_STEPS):
+        sampled_sessions += len(batch.session_ids)
+        for group in batch.pack(imitate=settings.loss.imitate, correct=settings.loss.kl_weight > 0, as_tree=as_tree):
+            sample.add(micro_batch(group, as_tree, borrow=settings.teacher.weights == "live"))
+    return _Work(*(total * len(data.train_sessions) // sampled_sessions for total in astuple(sample)))
+
+
+def _operations(work: _Work, model: Any, settings: PreviewSettings) -> float:
+    """The floating-point operations of the layers' weights, of attention and of the output head."""
+    # Passes are counted in forward passes. The teacher makes one, and the student these.
+    forward = 1
+    if settings.model.activation_checkpointing:
+        forward += 1
+    backward = 1  # For the gradients of the inputs.
+    if settings.peft.name == "none":
+        backward += 1  # For those of the weights.
+
     config = model.config.get_text_config()
-    epoch = _sampled_epoch(data, settings, why_rows(config) is None)
-    width = config.num_attention_heads * (
-        getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
-    )
-    per_token, per_pair = 2 * _active_weights(model), 4 * width * config.num_hidden_layers
-    # In forward passes: the backward is one for the inputs and one for trained weights, and 2.5 in attention.
-    forwards, backward = 1 + settings.model.activation_checkpointing, 2 if settings.peft.name == "none" else 1
-    operations = (
-        per_token * ((forwards + backward) * epoch["student"] + epoch["teacher"])
-        + per_pair * ((forwards + 2.5) * epoch["student_pairs"] + epoch["teacher_pairs"])
-        + 2 * model.get_output_embeddings().weight.numel() * (1 + backward) * epoch["targets"]
-    )
-    computed, hours = epoch["student"] + epoch["teacher"], operations / (settings.gpu_tflops * 1e12) / 3600
-    return {
-        "steps": f"{len(data.train_dataloader()):,}",
-        "tokens computed": f"{computed:,}",
-        "computation saved by sharing": f"{1 - computed / max(1, epoch['unshared']):.0%}" if computed else "0%",
-        f"GPU hours, estimated at {settings.gpu_tflops:g} TFLOP/s": f"{hours:,.2f}" if hours > 0.01 else f"{hours:.1g}",
-    }
+    head_width = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
+    attention_width = config.num_attention_heads * head_width
+    per_token = _OPERATIONS_PER_WEIGHT * _active_weights(model)
+    per_pair = _OPERATIONS_PER_WEIGHT * 2 * attention_width * config.num_hidden_layers  # A key and a value.
+    per_target = _OPERATIONS_PER_WEIGHT * model.get_output_embeddings().weight.numel()
+
+    in_layers = per_token * ((forward + backward) * work.student_tokens + work.teacher_tokens)
+    in_attention = per_pair * ((forward + _ATTENTION_BACKWARD) * work.student_pairs + work.teacher_pairs)
+    in_head = per_target * (1 + backward) * work.targets  # The head's forward pass is never repeated.
+    return in_layers + in_attention + in_head
+
+
+def _active_weights(model: Any) -> int:
+    """The weights of the layers that one token meets. Of a mixture of experts, it meets only some."""
+    experts_per_token = getattr(model.config.get_text_config(), "num_experts_per_tok", 1)
+    embeddings = model.get_input_embeddings().weight
+    count = 0
+    for name, weight in text_decoder(model).named_parameters():
+        if weight is embeddings:
+            continue
+        if ".experts." in name and weight.dim() == 3:  # [experts, rows, columns]
+            count += weight[0].numel() * experts_per_token
+        else:
+            count += weight.numel()
+    return count

@@ -1,81 +1,129 @@
 """Count what becomes of each session, turn and token."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.batching.tree import tree_size
+from rwx_lightning.previewing.colouring import treatment_of
 from rwx_lightning.reports.page import Table, counted
 from rwx_lightning.routing.turns import Treatment, readable_length
-from rwx_lightning.sessions.schema import Session
-from rwx_lightning.tokenizing.paths import Segment
+from rwx_lightning.sessions.schema import Message, Session
+from rwx_lightning.tokenizing.paths import Segment, turns_in
+from rwx_lightning.tokenizing.segments import PAST_THE_LIMIT
+
+_TOKENIZER_DIFFERENCE = 1.25  # A prompt within this factor of its logged length is put down to the tokenizers.
 
 
-def logged_prompt_tokens(usage: Any) -> int | None:
-    """Anthropic counts cached tokens apart from the input, and Langfuse gives a total."""
+def _logged_prompt_tokens(usage: Any) -> int:
+    """The length of a turn's prompt by its logged `usage`, or 0 if that does not say."""
     if not isinstance(usage, dict):
-        return None
-    numbers = {key: value for key, value in usage.items() if isinstance(value, int)}
-    cached = numbers.get("cache_read_input_tokens", 0) + numbers.get("cache_creation_input_tokens", 0)
-    inputs = sum(value for key, value in numbers.items() if key == "input" or key.startswith("input_cache"))
-    return numbers.get("prompt_tokens") or numbers.get("input_tokens", 0) + cached + inputs or None
+        return 0
+    numbers = Counter({key: value for key, value in usage.items() if isinstance(value, int)})
+    if numbers["prompt_tokens"]:  # OpenAI's is the whole prompt.
+        return numbers["prompt_tokens"]
+    # Anthropic and Langfuse count cached tokens apart from the input.
+    anthropic = numbers["input_tokens"] + numbers["cache_read_input_tokens"] + numbers["cache_creation_input_tokens"]
+    langfuse = sum(value for key, value in numbers.items() if key == "input" or key.startswith("input_cache"))
+    return anthropic + langfuse
+
+
+def _count_turns(messages: list[Message]) -> int:
+    return sum(1 for message in messages if message.role == "assistant")
+
+
+def _percentiles(values: Sequence[float], number_format: str) -> list[str]:
+    return [format(value, number_format) for value in np.percentile(values, [50, 95, 100])]
 
 
 class Tally:
+    """Adds up the sessions that are kept, and lays the totals out as tables."""
+
     def __init__(self) -> None:
-        self._turns, self._tokens, self._notes = Counter[str](), Counter[str](), Counter[str]()
-        self.lengths: list[int] = []
-        self._against_log: list[float] = []
+        self.lengths: list[int] = []  # Of each session, in tokens.
+        self._turns: Counter[Treatment] = Counter()
+        self._targets: Counter[Treatment] = Counter()
+        self._all_tokens = 0
+        self._notes: Counter[str] = Counter()
+        self._rendered_over_logged: list[float] = []  # For each turn whose prompt's length is in the log.
 
     def add(self, session: Session, segments: list[Segment]) -> None:
-        turns = [turn for segment in segments for turn in segment.turns]
+        turns = turns_in(segments)
+        without_reasoning = 0
         for turn in turns:
-            kind, message = Treatment.CORRECT if turn.teacher else Treatment.IMITATE, session.messages[turn.index]
-            self._turns[kind] += 1
-            self._tokens[kind] += len(turn.targets)
-            self._notes["trained turns with no recorded reasoning"] += not message.reasoning_content
-            if logged := logged_prompt_tokens(getattr(message, "usage", None)):
-                self._against_log.append(len(turn.context) / logged)
-        is_turn = [message.role == "assistant" for message in session.messages]
-        self._turns[Treatment.CONTEXT] += sum(is_turn) - len(turns)
-        self._tokens["all"] += sum(tree_size([turn.student for turn in segment.turns]) + 1 for segment in segments)
-        self._notes["turns after an image or other part that is not text"] += sum(is_turn[readable_length(session) :])
+            treatment = treatment_of(turn)
+            self._turns[treatment] += 1
+            self._targets[treatment] += len(turn.targets)
+            message = session.messages[turn.index]
+            if not message.reasoning_content:
+                without_reasoning += 1
+            if logged := _logged_prompt_tokens(getattr(message, "usage", None)):
+                self._rendered_over_logged.append(len(turn.context) / logged)
+        self._turns[Treatment.CONTEXT] += _count_turns(session.messages) - len(turns)
+        for segment in segments:
+            self._all_tokens += tree_size(segment.student_spans) + 1  # The last target is not in the tree.
+        unreadable = session.messages[readable_length(session) :]
+        self._notes["trained turns with no recorded reasoning"] += without_reasoning
+        self._notes["turns after an image or other part that is not text"] += _count_turns(unreadable)
         self.lengths.append(max(turn.student.stop for turn in turns))
 
     def tables(self, data: SessionDataModule) -> list[Table]:
-        report, tokens = data.report, self._tokens
-        targets = tokens[Treatment.IMITATE] + tokens[Treatment.CORRECT]
-        tokens[Treatment.CONTEXT] = max(0, tokens["all"] - targets)
-        sessions = {"kept": len(self.lengths)} | {f"dropped: {why}": n for why, n in report.sessions_left_out.items()}
-        sessions |= {"of those kept, held out": len(data.val_sessions)} if self.lengths else {}
-        notes = {
-            f"turns past the length limit of {data.max_length:,}": report.turn_notes.get("past the length limit", 0)
-        }
-        notes |= {f"turns with {note}": n for note, n in report.turn_notes.items() if not note.startswith("past")}
         tables = [
-            counted("Sessions", sessions),
-            [
-                ["Treatment", "turns", "tokens"],
-                *([kind, f"{self._turns[kind]:,}", f"{tokens[kind]:,}"] for kind in Treatment),
-                ["KL share of the targets", "", f"{tokens[Treatment.CORRECT] / max(1, targets):.1%}"],
-            ],
-            counted("Turns", notes | self._notes),
-            counted("Log", report.reading),
+            self._sessions_table(data),
+            self._treatments_table(),
+            self._turns_table(data),
+            counted("Log", data.report.reading),
         ]
-        lengths = [["Lengths", "median", "95th percentile", "most"]]
-        for name, values, form in (
-            ("tokens in a session", self.lengths, ",.0f"),
-            (f"rendered over logged prompt tokens ({len(self._against_log):,} turns)", self._against_log, ".2f"),
-        ):
-            lengths += [[name, *(format(x, form) for x in np.percentile(values, [50, 95, 100]))]] if values else []
-        return tables + [lengths] * bool(self.lengths)
+        if self.lengths:
+            tables.append(self._lengths_table())
+        return tables
 
     def advice(self) -> list[str]:
-        if self._against_log and not 0.8 < (ratio := np.median(self._against_log)) < 1.25:
-            return [
-                f"Prompts are {ratio:.2f} times as long as the log says. Beyond a difference of tokenizers, the model "
-                "saw something else: look for missing tool schemas (data.tools), another prompt or another template."
-            ]
-        return []
+        if not self._rendered_over_logged:
+            return []
+        ratio = np.median(self._rendered_over_logged)
+        if 1 / _TOKENIZER_DIFFERENCE < ratio < _TOKENIZER_DIFFERENCE:
+            return []
+        return [
+            f"Prompts are {ratio:.2f} times as long as the log says. Beyond a difference of tokenizers, the model "
+            "saw something else: look for missing tool schemas (data.tools), another prompt or another template."
+        ]
+
+    def _sessions_table(self, data: SessionDataModule) -> Table:
+        counts = {"kept": len(self.lengths)}
+        for reason, count in data.report.sessions_left_out.items():
+            counts[f"dropped: {reason}"] = count
+        if self.lengths:
+            counts["of those kept, held out"] = len(data.val_sessions)
+        return counted("Sessions", counts)
+
+    def _treatments_table(self) -> Table:
+        targets = self._targets.total()
+        tokens = self._targets.copy()
+        tokens[Treatment.CONTEXT] = max(0, self._all_tokens - targets)
+        kl_share = tokens[Treatment.CORRECT] / max(1, targets)
+        table = [["Treatment", "turns", "tokens"]]
+        for treatment in Treatment:
+            table.append([treatment, f"{self._turns[treatment]:,}", f"{tokens[treatment]:,}"])
+        table.append(["KL share of the targets", "", f"{kl_share:.1%}"])
+        return table
+
+    def _turns_table(self, data: SessionDataModule) -> Table:
+        turn_notes = dict(data.report.turn_notes)
+        counts = {f"turns past the length limit of {data.max_length:,}": turn_notes.pop(PAST_THE_LIMIT, 0)}
+        for note, count in turn_notes.items():
+            counts[f"turns with {note}"] = count
+        return counted("Turns", counts | self._notes)
+
+    def _lengths_table(self) -> Table:
+        table = [
+            ["Lengths", "median", "95th percentile", "most"],
+            ["tokens in a session", *_percentiles(self.lengths, ",.0f")],
+        ]
+        if ratios := self._rendered_over_logged:
+            name = f"rendered over logged prompt tokens ({len(ratios):,} turns)"
+            table.append([name, *_percentiles(ratios, ".2f")])
+        return table

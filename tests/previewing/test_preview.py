@@ -55,7 +55,7 @@ def test_lengths_are_held_against_the_logged_usage(preview):
 
 
 def test_any_session_can_be_found_and_its_text_stays_text(preview, page, tmp_path):
-    sessions = [session(f"s{n}", user(f"Say {n}"), answer(f"{n}.")) for n in range(300)]
+    sessions = [session(f"s{number}", user(f"Say {number}"), answer(f"{number}.")) for number in range(300)]
     sessions.append(session(HOSTILE, user(HOSTILE), answer("No.", **hinted(HOSTILE)), user("Again"), answer(HOSTILE)))
     output = preview(sessions)
     assert "\x1b" not in output
