@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.fabric.utilities.types import _PATH
 from lightning.pytorch.strategies import ModelParallelStrategy
 from torch import Tensor
-from torch._subclasses import FakeTensorMode
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rwx_lightning.distributed.sharding import placed_like, whole
+from rwx_lightning.workarounds.blank_checkpoint import distinct_tensors, save_blank
+from rwx_lightning.workarounds.model_parallel_strategy import set_data_parallel_size
 
-_M_MMAP_THRESHOLD = -3
+_M_MMAP_THRESHOLD = -3  # The number of this option of `mallopt`, from glibc's malloc.h.
+_LARGE_BLOCK_BYTES = 2**20
 
 
 class FSDP2Strategy(ModelParallelStrategy):
@@ -27,44 +27,41 @@ class FSDP2Strategy(ModelParallelStrategy):
         super().__init__(tensor_parallel_size=1, timeout=timeout)
 
     def setup_environment(self) -> None:
-        self._data_parallel_size = self.num_nodes * self.num_processes
-        if self.root_device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**20)  # Or freed layers stay in the heap, and add up.
+        set_data_parallel_size(self, self.num_nodes * self.num_processes)
+        if self.root_device.type == "cpu":
+            _return_large_blocks_when_freed()
         super().setup_environment()
 
     @property
     def lightning_restore_optimizer(self) -> bool:
+        """Have Lightning call `load_optimizer_state_dict`, which it does not for the parent class."""
         return True
 
     def lightning_module_state_dict(self) -> dict[str, Any]:
+        """The weights, still sharded. `save_checkpoint` gathers them."""
         assert self.model is not None
         return self.model.state_dict(keep_vars=True)  # Tied weights stay one object, and are written once.
 
     def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
         return optimizer.state_dict()
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], filepath: _PATH, storage_options: Any = None) -> None:
+    def save_checkpoint(self, checkpoint: dict[str, Any], filepath: str | Path, storage_options: Any = None) -> None:
         """Rank 0 lays out the file, then fills it one gathered tensor at a time."""
-        tensors = _distinct_tensors(checkpoint)
+        tensors = distinct_tensors(checkpoint)
         if not self.is_global_zero:
             for tensor in tensors:
-                whole(tensor.detach())
+                whole(tensor.detach())  # This sends rank 0 this rank's part.
             return
         path = Path(filepath)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FakeTensorMode():
-            blanks = {id(tensor): torch.empty(tensor.shape, dtype=tensor.dtype) for tensor in tensors}
-        with torch.serialization.skip_data(materialize_fake_tensors=True):
-            torch.save(tree_map_only(Tensor, lambda tensor: blanks[id(tensor)], checkpoint), path)
-        with FakeTensorMode():
-            laid_out = torch.load(path, weights_only=True)
-        places = dict(zip(map(id, tree_leaves(checkpoint)), tree_leaves(laid_out), strict=True))
+        offsets = save_blank(checkpoint, path)
         with path.open("r+b") as file:
             for tensor in tensors:
-                file.seek(places[id(tensor)].untyped_storage()._checkpoint_offset)
-                file.write(whole(tensor.detach()).cpu().flatten().view(torch.uint8).numpy().data)
+                file.seek(offsets[id(tensor)])
+                file.write(_bytes_of(whole(tensor.detach())))
 
-    def load_checkpoint(self, checkpoint_path: _PATH, weights_only: bool | None = None) -> dict[str, Any]:
+    def load_checkpoint(self, checkpoint_path: str | Path, weights_only: bool | None = None) -> dict[str, Any]:
+        """The file is mapped into memory, so that no rank has to hold all of it."""
         checkpoint: dict[str, Any] = torch.load(checkpoint_path, "cpu", weights_only=True, mmap=True)
         return checkpoint
 
@@ -75,13 +72,31 @@ class FSDP2Strategy(ModelParallelStrategy):
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         for optimizer, saved in zip(self.optimizers, checkpoint["optimizer_states"], strict=True):
-            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            weights = []  # The saved state is keyed by a weight's index in this list.
+            for group in optimizer.param_groups:
+                weights += group["params"]
             for index, state in saved["state"].items():
-                for name, value in state.items():
-                    if isinstance(value, Tensor):
-                        state[name] = placed_like(weights[index], value) if value.dim() else value.clone()
+                _shard_state(state, weights[index])
             optimizer.load_state_dict(saved)
 
 
-def _distinct_tensors(checkpoint: dict[str, Any]) -> list[Tensor]:
-    return list({id(leaf): leaf for leaf in tree_leaves(checkpoint) if isinstance(leaf, Tensor)}.values())
+def _return_large_blocks_when_freed() -> None:
+    """By default, glibc would keep each gathered layer in its heap after use, until they add up to the whole model."""
+    libc_name, _ = platform.libc_ver()
+    if libc_name == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    return tensor.cpu().flatten().view(torch.uint8).numpy().data
+
+
+def _shard_state(state: dict[str, Any], weight: Tensor) -> None:
+    """Cut what an optimizer keeps for one weight, such as Adam's moments, as that weight is cut."""
+    for name, value in state.items():
+        if not isinstance(value, Tensor):
+            continue
+        if value.dim() == 0:  # A count of steps is the same on every rank. The copy lets go of the mapped file.
+            state[name] = value.clone()
+        else:
+            state[name] = placed_like(weight, value)

@@ -3,23 +3,24 @@
 Lightning would start them by running the command line again, which under `-m` repeats the whole sweep.
 """
 
-import multiprocessing
 import os
-import signal
 import socket
-import sys
-import threading
 from collections.abc import Callable
-from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import NamedTuple
 
-from rwx_lightning.errors import EXPECTED, RankError
+from rwx_lightning.distributed.rank_processes import run_ranks
 from rwx_lightning.settings.training import TrainerSettings
 
-_GRACE_SECONDS = 10
+
+class LaunchedShape(NamedTuple):
+    """How many processes torchrun or srun started."""
+
+    nodes: int
+    ranks_per_node: int
 
 
 def under_srun() -> bool:
+    """Whether srun started the ranks itself. If it started torchrun, that has set `LOCAL_RANK`."""
     return "LOCAL_RANK" not in os.environ and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
 
 
@@ -29,96 +30,61 @@ def is_launched() -> bool:
 
 
 def is_first_rank() -> bool:
-    return not is_launched() or os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
+    if not is_launched():
+        return True
+    slurm_rank = os.environ.get("SLURM_PROCID", "0")
+    return os.environ.get("RANK", slurm_rank) == "0"
 
 
-def launched_shape() -> tuple[int, int] | None:
-    """The nodes, and the ranks on each, that torchrun or srun started."""
+def launched_shape() -> LaunchedShape | None:
     if under_srun():
         nodes = int(os.environ["SLURM_STEP_NUM_NODES"])
-        return nodes, int(os.environ["SLURM_STEP_NUM_TASKS"]) // nodes
+        ranks = int(os.environ["SLURM_STEP_NUM_TASKS"])
+        return LaunchedShape(nodes, ranks // nodes)
     if "LOCAL_WORLD_SIZE" in os.environ:
-        ranks = int(os.environ["LOCAL_WORLD_SIZE"])
-        return int(os.environ["WORLD_SIZE"]) // ranks, ranks
+        ranks = int(os.environ["WORLD_SIZE"])
+        ranks_per_node = int(os.environ["LOCAL_WORLD_SIZE"])
+        return LaunchedShape(ranks // ranks_per_node, ranks_per_node)
     return None
 
 
-def _local_ranks(trainer: TrainerSettings) -> int:
+def on_every_rank(trainer: TrainerSettings, job: Callable[[], None]) -> None:
+    """Run `job` in this process if that is a rank, or the only one needed. If not, start a process for each rank."""
+    if is_launched() or _ranks_per_node(trainer) == 1:
+        job()
+    else:
+        run_ranks(job, _rank_environments(trainer))
+
+
+def _ranks_per_node(trainer: TrainerSettings) -> int:
     if isinstance(trainer.devices, list):
         return len(trainer.devices)
     if isinstance(trainer.devices, int) and trainer.devices > 0:
         return trainer.devices
-    import torch
+    if trainer.accelerator == "cpu":
+        return 1
+    import torch  # It is slow to import, and only needed to count the GPUs.
 
-    return 1 if trainer.accelerator == "cpu" else max(1, torch.cuda.device_count())
-
-
-def on_every_rank(trainer: TrainerSettings, job: Callable[[], None]) -> None:
-    """Run `job`, and raise the first failure of any rank as soon as the others are gone."""
-    if is_launched() or (count := _local_ranks(trainer)) == 1:
-        return job()
-    node = int(os.environ.get("NODE_RANK", 0))
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(unused.getsockname()[1])}
-    shared = {name: os.environ.get(name, value) for name, value in meeting.items()}
-    shared |= {"WORLD_SIZE": str(count * trainer.num_nodes), "LOCAL_WORLD_SIZE": str(count)}
-    context, ranks = multiprocessing.get_context("spawn"), {}
-    for rank in range(count):
-        ours, theirs = context.Pipe(duplex=False)
-        variables = shared | {"LOCAL_RANK": str(rank), "RANK": str(node * count + rank)}
-        ranks[ours] = context.Process(target=_rank, args=(job, variables, theirs), name=f"Rank {variables['RANK']}")
-        ranks[ours].start()
-        theirs.close()
-
-    def pass_on(*_: Any) -> None:
-        for process in ranks.values():
-            process.terminate()
-
-    handler = signal.signal(signal.SIGTERM, pass_on)
-    try:
-        _watch(dict(ranks))
-    finally:
-        signal.signal(signal.SIGTERM, handler)
-        for process in ranks.values():
-            process.kill()
-            process.join()
-    return None
+    return max(1, torch.cuda.device_count())
 
 
-def _watch(running: dict[Any, Any]) -> None:
-    first = next(iter(running))
-    while running:
-        pipe: Any = wait(list(running))[0]
-        process = running.pop(pipe)
-        try:
-            error = pipe.recv()
-        except EOFError:
-            process.join()
-        else:
-            if first in running:  # It is likely closing its logs over the same error.
-                wait([first], _GRACE_SECONDS)
-            raise error
-        if process.exitcode == -signal.SIGTERM:
-            sys.exit(128 + signal.SIGTERM)
-        if process.exitcode:
-            raise RankError(f"{process.name} ended with exit code {process.exitcode}, so the others were stopped.")
+def _rank_environments(trainer: TrainerSettings) -> list[dict[str, str]]:
+    """For each rank of this node, the variables that torchrun would give it."""
+    ranks_per_node = _ranks_per_node(trainer)
+    first_rank = int(os.environ.get("NODE_RANK", 0)) * ranks_per_node
+    shared = {
+        "MASTER_ADDR": os.environ.get("MASTER_ADDR", "127.0.0.1"),
+        "MASTER_PORT": os.environ.get("MASTER_PORT", str(_free_port())),
+        "WORLD_SIZE": str(ranks_per_node * trainer.num_nodes),
+        "LOCAL_WORLD_SIZE": str(ranks_per_node),
+    }
+    return [
+        shared | {"LOCAL_RANK": str(local_rank), "RANK": str(first_rank + local_rank)}
+        for local_rank in range(ranks_per_node)
+    ]
 
 
-def _rank(job: Callable[[], None], variables: dict[str, str], pipe: Connection) -> None:
-    os.environ.update(variables)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    try:
-        job()
-    except EXPECTED as error:
-        pipe.send(error)
-        threading.Event().wait()  # Leaving first would make the other ranks fail too, with tracebacks.
-    except Exception:
-        sys.excepthook(*sys.exc_info())
-        os._exit(1)  # An orderly exit would wait for the other ranks.
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        _, port = server.getsockname()
+    return int(port)
