@@ -1,10 +1,10 @@
 """A causal language model as training sees it: hidden states for the student and the teacher, and a head.
 
-Shapes: T targets, K of them corrected; E hidden size; V vocabulary.
+Shapes: T targets, K of them corrected; N tokens in a tree; E hidden size.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -19,36 +19,38 @@ from rwx_lightning.batching.batch import MicroBatch
 from rwx_lightning.batching.tree import Tree, build_tree
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import InputError
-from rwx_lightning.models.families import text_decoder, why_rows
+from rwx_lightning.models import families
 from rwx_lightning.models.head import Head
 from rwx_lightning.models.lora import fused_lora, plain_layers
-from rwx_lightning.models.tree_pass import KeysAndValues, TreePass, reading_trees
+from rwx_lightning.models.readiness import without_peft_wrapper
+from rwx_lightning.models.tree_decoder import reading_trees
+from rwx_lightning.models.tree_pass import KeysAndValues, TreePass
 from rwx_lightning.tokenizing.paths import FILLER
+
+Pass = Callable[[], Tensor]  # One call of the decoder, not yet made. It returns hidden states.
 
 # However large the budget, no more than this many tokens times layers escape activation checkpointing.
 _MAX_KEPT_ACTIVATIONS = 32_768
 
-_IDLE = build_tree([FILLER.turns[0].student])
+# What a rank reads when it has nothing left to do, but must keep step with the others.
+_IDLE_TREE = build_tree([FILLER.turns[0].student])
 
 
 class Backbone:
+    """Runs a model's decoder over trees of tokens, in one pass if the model takes trees and row by row if not."""
+
     def __init__(self, model: PreTrainedModel | PeftModel, mesh: Mesh | None = None) -> None:
-        is_peft = isinstance(model, PeftModel)
-        self.model: PreTrainedModel = model.get_base_model() if is_peft else model
-        if self.model.config.is_encoder_decoder or self.model.get_output_embeddings() is None:
-            raise InputError("model.name: this is not a causal language model; load it with AutoModelForCausalLM.")
-        adapter = model.active_peft_config if is_peft else None
-        if adapter and (adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None)):
-            raise InputError("peft: adapters that add tokens or react to them cannot be trained here; use plain LoRA.")
+        _check_supported(model)
         self.as_given = model
-        self.decoder = text_decoder(self.model)
+        self.model = without_peft_wrapper(model)
+        self.decoder = families.text_decoder(self.model)
         self.head = Head(self.model)
         self.config = self.model.config.get_text_config()
-        self.why_rows = why_rows(self.config)
+        self.why_rows = families.why_rows(self.config)  # The start-up probe may find another reason.
         self.mesh = mesh or Mesh()
         self._lora_layers = plain_layers(self.decoder)
-        self._checkpointed = [
-            layer for layer in getattr(self.decoder, "layers", []) if getattr(layer, "gradient_checkpointing", False)
+        self._checkpointed_layers: list[Any] = [
+            layer for layer in families.layers_of(self.decoder) if getattr(layer, "gradient_checkpointing", False)
         ]
 
     @property
@@ -57,62 +59,86 @@ class Backbone:
 
     @property
     def position_limit(self) -> int | None:
-        """Past this length, positions have no embedding, or one that depends on the longest input of the pass."""
-        rope = getattr(self.config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope":
-            return int(rope["original_max_position_embeddings"])
-        if not rope or "dynamic" in rope.get("rope_type", ""):
-            return getattr(self.config, "max_position_embeddings", None)
-        return None
+        """The longest path that the model reads exactly, if there is a limit."""
+        return families.position_limit(self.config)
 
     @contextmanager
     def fitted(self) -> Iterator[None]:
-        """Must enclose the backward too, since activation checkpointing runs the forward again there."""
-        with fused_lora(self._lora_layers), reading_trees(self.decoder) if self.takes_trees else nullcontext():
+        """Swap in our LoRA forward and tree attention.
+
+        The block must enclose the backward too, since activation checkpointing runs the forward again there.
+        """
+        with ExitStack() as fittings:
+            fittings.enter_context(fused_lora(self._lora_layers))
+            if self.takes_trees:
+                fittings.enter_context(reading_trees(self.decoder))
             yield
 
     def hidden_states(self, micro: MicroBatch, max_tokens: int = 0) -> tuple[Tensor, Tensor | None]:
         """The student's [T, E] and, with no gradient, a live teacher's [K, E]."""
-        fed, lent = micro.borrowed_from < 0, KeysAndValues()
-        lending = {} if fed.all() else {"lend": micro.borrowed_from[~fed], "lent": lent}
-        student = self.states(micro.student, max_tokens, **lending)
+        fed_to_teacher = micro.borrowed_from < 0
+        shared = KeysAndValues()
+        if fed_to_teacher.all():
+            student = self.states(micro.student, max_tokens)
+        else:
+            student = self.states(micro.student, max_tokens, lend=micro.borrowed_from[~fed_to_teacher], lent=shared)
+        # This runs even with nothing to correct, since under FSDP another rank may have something.
         with torch.no_grad():
-            teacher = self.states(micro.teacher, fed=fed, borrowed=lent)
-        return student, teacher if micro.teacher else None
+            teacher = self.states(micro.teacher, fed=fed_to_teacher, borrowed=shared)
+        if micro.teacher is None:
+            return student, None
+        return student, teacher
 
     def states(self, tree: Tree | None, max_tokens: int = 0, **sharing: Any) -> Tensor:
-        """The hidden state that predicts each target of a tree. `sharing` is for `TreePass`."""
-        passes = self._passes(tree, **sharing) if tree else []
-        hidden = self.run(passes, len(tree or _IDLE), max_tokens)
+        """The hidden state that predicts each target of a tree: [T, E]. With no tree, this rank only keeps step.
+
+        `max_tokens` is the size of a full micro-batch. `sharing` says what a `TreePass` lends or borrows.
+        """
         if tree is None:
+            self.run([], len(_IDLE_TREE), max_tokens)
             return torch.empty(0)
-        return hidden if self.takes_trees else hidden[torch.as_tensor(tree.reads)]
+        hidden = self.run(self._passes(tree, **sharing), len(tree), max_tokens)
+        if self.takes_trees:
+            return hidden
+        return hidden[torch.as_tensor(tree.reads)]  # [N, E] -> [T, E]
 
-    def run(self, passes: list[Callable[[], Tensor]], tokens: int = 1, max_tokens: int = 0) -> Tensor:
-        """The joined hidden states of passes over `tokens` in all. Under FSDP every rank must call this."""
-        spare = self.mesh.passes_in_step(len(passes)) - len(passes)
+    def run(self, passes: list[Pass], tokens: int = 1, max_tokens: int = 0) -> Tensor:
+        """Make passes that read `tokens` in all, and join their hidden states. Under FSDP every rank must call this."""
+        idle_passes = self.mesh.passes_in_step(len(passes)) - len(passes)
         with self.fitted(), self._sparing_recomputation(tokens, max_tokens):
-            # An idle pass stays in the graph, since the backward must keep step too.
-            hidden = [run() for run in passes] + [self._passes(_IDLE)[0]()[:0] for _ in range(spare)]
-        return torch.cat(hidden) if hidden else torch.empty(0)
+            hidden = [make_pass() for make_pass in passes]
+            hidden += [self._idle_pass() for _ in range(idle_passes)]
+        if not hidden:
+            return torch.empty(0)
+        return torch.cat(hidden)
 
-    def _passes(self, tree: Tree, **sharing: Any) -> list[Callable[[], Tensor]]:
+    def _passes(self, tree: Tree, **sharing: Any) -> list[Pass]:
         if self.takes_trees:
             return [TreePass(self.decoder, tree, **sharing).run]
-        borders = [*np.flatnonzero(tree.positions == 0), len(tree)]
-        return [partial(self._row, tree.tokens[start:stop]) for start, stop in pairwise(borders)]
+        row_starts = np.flatnonzero(tree.positions == 0)
+        return [partial(self._row_pass, tree.tokens[start:stop]) for start, stop in pairwise([*row_starts, len(tree)])]
 
-    def _row(self, tokens: np.ndarray) -> Tensor:
-        """One plain forward, with the model's own attention."""
+    def _row_pass(self, tokens: np.ndarray) -> Tensor:
+        """One plain forward, with the model's own attention: [len(tokens), E]."""
         input_ids = torch.as_tensor(tokens, dtype=torch.long, device=self.decoder.device)
         hidden: Tensor = self.decoder(input_ids=input_ids[None], use_cache=False).last_hidden_state[0]
         return hidden
 
+    def _idle_pass(self) -> Tensor:
+        """An empty result, [0, E], that stays in the graph, since the ranks must keep step in the backward too."""
+        (make_pass,) = self._passes(_IDLE_TREE)
+        return make_pass()[:0]
+
     @contextmanager
     def _sparing_recomputation(self, tokens: int, max_tokens: int) -> Iterator[None]:
-        """Let the last layers keep their activations, as many as take the room of one layer in a full micro-batch."""
-        count = max(1, min(max_tokens, _MAX_KEPT_ACTIVATIONS) // tokens)
-        spared = self._checkpointed[-count:]
+        """Turn off activation checkpointing in as many of the last layers as memory allows.
+
+        The backward of a full micro-batch holds one layer's activations anyway. A micro-batch of a quarter of that
+        size can keep those of four layers in the same room, and need not compute them again.
+        """
+        room = min(max_tokens, _MAX_KEPT_ACTIVATIONS)
+        spared_count = max(1, room // tokens)
+        spared = self._checkpointed_layers[-spared_count:]
         for layer in spared:
             layer.gradient_checkpointing = False
         try:
@@ -120,3 +146,13 @@ class Backbone:
         finally:
             for layer in spared:
                 layer.gradient_checkpointing = True
+
+
+def _check_supported(model: PreTrainedModel | PeftModel) -> None:
+    base = without_peft_wrapper(model)
+    if base.config.is_encoder_decoder or base.get_output_embeddings() is None:
+        raise InputError("model.name: this is not a causal language model; load it with AutoModelForCausalLM.")
+    if isinstance(model, PeftModel):
+        adapter = model.active_peft_config
+        if adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None):
+            raise InputError("peft: adapters that add tokens or react to them cannot be trained here; use plain LoRA.")

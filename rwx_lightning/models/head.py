@@ -9,29 +9,41 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from rwx_lightning.models import families
+
 
 class Head:
-    """Hidden states to logits. The scale and cap are read from the config, and checked by the start-up probe."""
+    """A model's output layer, with the scale and the cap that the model puts on its logits.
+
+    Those two are read from the config. The start-up probe refuses a model that does anything else to its logits.
+    """
 
     def __init__(self, model: PreTrainedModel) -> None:
         config = model.config.get_text_config()
         self.linear: nn.Module = model.get_output_embeddings()
         self.vocabulary: int = model.get_output_embeddings().weight.shape[0]
-        self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
-        self._cap = getattr(config, "final_logit_softcapping", None)
-        self._weights: dict[str, Tensor] = {}  # In a snapshot, these replace those of the same names.
+        self._scale = families.logit_scale(config)
+        self._cap = families.logit_cap(config)
+        self._snapshot_weights: dict[str, Tensor] = {}  # These replace the layer's weights of the same names.
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """[T, E] -> [T, V], in at least float32."""
-        weights = self._weights
-        logits: Tensor = torch.func.functional_call(self.linear, weights, hidden) if weights else self.linear(hidden)
+        logits: Tensor
+        if self._snapshot_weights:
+            logits = torch.func.functional_call(self.linear, self._snapshot_weights, hidden)
+        else:
+            logits = self.linear(hidden)
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if self._scale != 1:
             logits = logits * self._scale
-        return torch.tanh(logits / self._cap) * self._cap if self._cap else logits
+        if self._cap:
+            logits = torch.tanh(logits / self._cap) * self._cap
+        return logits
 
     def snapshot(self) -> "Head":
-        """The head with its trained weights as they are now."""
-        head, weights = copy(self), self.linear.named_parameters()
-        head._weights = {name: weight.detach().clone() for name, weight in weights if weight.requires_grad}
+        """A head that keeps the trained weights as they are now, whatever happens to the model later."""
+        head = copy(self)
+        head._snapshot_weights = {
+            name: weight.detach().clone() for name, weight in self.linear.named_parameters() if weight.requires_grad
+        }
         return head

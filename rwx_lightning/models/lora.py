@@ -1,4 +1,4 @@
-"""LoRA layers that add their low-rank term in place, where PEFT makes three more passes over the output.
+"""A faster forward for LoRA layers: it adds the two terms in place, where PEFT makes three more passes over the output.
 
 Shapes: N tokens, I inputs, O outputs, R rank.
 """
@@ -13,57 +13,82 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 
-class _LoraLinear(torch.autograd.Function):
-    """`x @ (weight + b @ a).T + bias`, for frozen [O, I] `weight`, [R, I] `a` and [O, R] `b`."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
-        low_rank = x.flatten(0, -2) @ a.T  # [N, R]
-        # The small term goes first. Added to a product already rounded to 16 bits, it would be rounded away.
-        output = nn.functional.linear(low_rank.view(*x.shape[:-1], -1), b, bias)
-        output.view(-1, len(b)).addmm_(x.flatten(0, -2), weight.T)
-        ctx.save_for_backward(x, weight, a, b, low_rank)
-        return output
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, a, b, low_rank = ctx.saved_tensors
-        grad = grad.flatten(0, -2)
-        d_low_rank = grad @ b
-        d_x = (grad @ weight).addmm_(d_low_rank, a).view(x.shape) if ctx.needs_input_grad[0] else None
-        return d_x, None, None, d_low_rank.T @ x.flatten(0, -2), grad.T @ low_rank
-
-
-def _forward(layer: lora.Linear, x: Tensor) -> Tensor:
-    (name,), base, device = layer.active_adapters, layer.base_layer, x.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
-    operands = x, base.weight, base.bias, layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name]
-    output: Tensor = _LoraLinear.apply(*(None if operand is None else operand.to(dtype) for operand in operands))
-    return output
-
-
-def _is_plain(layer: lora.Linear) -> bool:
-    """One ordinary adapter on a frozen `nn.Linear`. DoRA, quantised bases and the like keep PEFT's forward."""
-    return (
-        type(layer.base_layer) is nn.Linear
-        and not any(weight.requires_grad for weight in layer.base_layer.parameters())
-        and len(layer.lora_A) == 1
-        and list(layer.lora_A) == layer.active_adapters
-        and not (layer.lora_variant or layer.merged or layer.disable_adapters or any(layer.lora_bias.values()))
-        and "forward" not in vars(layer)
-    )
-
-
 def plain_layers(model: nn.Module) -> list[lora.Linear]:
+    """The layers that `fused_lora` can take. DoRA, quantised bases and the like keep PEFT's forward."""
     return [layer for layer in model.modules() if type(layer) is lora.Linear and _is_plain(layer)]
 
 
 @contextmanager
 def fused_lora(layers: list[lora.Linear]) -> Iterator[None]:
+    """Give the layers the faster forward within this block."""
     for layer in layers:
-        layer.forward = partial(_forward, layer)
+        layer.forward = partial(_fused_forward, layer)
     try:
         yield
     finally:
         for layer in layers:
             del layer.forward
+
+
+def _is_plain(layer: lora.Linear) -> bool:
+    """Whether the layer is one ordinary adapter, switched on, over a frozen `nn.Linear`."""
+    base = layer.base_layer
+    if type(base) is not nn.Linear or any(weight.requires_grad for weight in base.parameters()):
+        return False
+    adapter_names = list(layer.lora_A)
+    if len(adapter_names) != 1 or adapter_names != layer.active_adapters:
+        return False
+    if layer.lora_variant or any(layer.lora_bias.values()):
+        return False
+    if layer.merged or layer.disable_adapters:
+        return False
+    return "forward" not in vars(layer)  # If it is, something else has already replaced the forward.
+
+
+def _fused_forward(layer: lora.Linear, inputs: Tensor) -> Tensor:
+    (adapter_name,) = layer.active_adapters
+    base = layer.base_layer
+    lora_a = layer.lora_A[adapter_name].weight  # [R, I]
+    lora_b = layer.lora_B[adapter_name].weight * layer.scaling[adapter_name]  # [O, R]
+
+    # Autocast does not reach in-place products, so the operands are cast here.
+    dtype = inputs.dtype
+    if torch.is_autocast_enabled(inputs.device.type):
+        dtype = torch.get_autocast_dtype(inputs.device.type)
+    bias = None if base.bias is None else base.bias.to(dtype)
+    output: Tensor = _LoraLinear.apply(
+        inputs.to(dtype), base.weight.to(dtype), bias, lora_a.to(dtype), lora_b.to(dtype)
+    )
+    return output
+
+
+class _LoraLinear(torch.autograd.Function):
+    """Computes `inputs @ (weight + lora_b @ lora_a).T + bias`, where `weight` and `bias` are frozen."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, lora_a: Tensor, lora_b: Tensor
+    ) -> Tensor:
+        """[..., I], [O, I], [O], [R, I], [O, R] -> [..., O]"""
+        rows = inputs.flatten(0, -2)  # [N, I]
+        low_rank = rows @ lora_a.T  # [N, R]
+        # The small term goes first. Added to a product already rounded to 16 bits, it would be rounded away.
+        output = nn.functional.linear(low_rank.view(*inputs.shape[:-1], -1), lora_b, bias)  # [..., O]
+        output_rows = output.view(-1, len(lora_b))  # [N, O]
+        output_rows.addmm_(rows, weight.T)
+        ctx.save_for_backward(inputs, weight, lora_a, lora_b, low_rank)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight, lora_a, lora_b, low_rank = ctx.saved_tensors
+        d_output = d_output.flatten(0, -2)  # [N, O]
+        d_low_rank = d_output @ lora_b  # [N, R]
+        d_inputs = None
+        if ctx.needs_input_grad[0]:
+            d_rows = d_output @ weight  # [N, I]
+            d_rows.addmm_(d_low_rank, lora_a)
+            d_inputs = d_rows.view(inputs.shape)
+        d_lora_a = d_low_rank.T @ inputs.flatten(0, -2)  # [R, I]
+        d_lora_b = d_output.T @ low_rank  # [O, R]
+        return d_inputs, None, None, d_lora_a, d_lora_b

@@ -10,12 +10,12 @@ from torch.nn.attention.flex_attention import flex_attention
 from rwx_lightning.batching.tree import build_tree, tree_size
 from rwx_lightning.models.attention import cpu, flex
 from rwx_lightning.models.attention.flex import TILE, FlexAttention, tree_block_mask
-from rwx_lightning.models.tree_pass import Kind, attention_for
+from rwx_lightning.models.attention.kernels import AttentionKind, attention_for
 from rwx_lightning.tokenizing.paths import Span
 from tests.harness import relative_error
 
 PATHS = st.lists(st.lists(st.sampled_from([0, 1, 256]), min_size=2, max_size=8), min_size=1, max_size=8)
-PLAIN = Kind()
+PLAIN = AttentionKind()
 
 
 def spans_of(paths):
@@ -32,15 +32,22 @@ def dense_mask(tree, window=None):
 
 def random_case(seed):
     """A tree with several roots and nested forks, and a random part of it as queries."""
-    draw, paths = np.random.default_rng(seed), [[]]
+    draw = np.random.default_rng(seed)
+    paths = [[]]
     for _ in range(7):
         parent = paths[draw.integers(len(paths))]
-        paths.append(parent[: draw.integers(len(parent) + 1)] + draw.integers(99, size=draw.integers(2, 400)).tolist())
+        prefix = parent[: draw.integers(len(parent) + 1)]
+        branch = draw.integers(99, size=draw.integers(2, 400)).tolist()
+        paths.append(prefix + branch)
     tree = build_tree(spans_of(paths[1:]))
-    chosen = np.repeat(draw.random(len(tree)) < [1.0, 0.3][seed % 2], 9)[: len(tree)]
+    share_of_queries = 0.3 if seed % 2 else 1.0
+    is_query = np.repeat(draw.random(len(tree)) < share_of_queries, 9)[: len(tree)]  # In runs of 9 tokens.
+    queries = np.flatnonzero(is_query)
     torch.manual_seed(seed)
-    inputs = [torch.randn(1, heads, n, 16) for heads, n in ((6, chosen.sum()), (2, len(tree)), (2, len(tree)))]
-    return tree, np.flatnonzero(chosen), inputs
+    query = torch.randn(1, 6, len(queries), 16)
+    key = torch.randn(1, 2, len(tree), 16)
+    value = torch.randn(1, 2, len(tree), 16)
+    return tree, queries, [query, key, value]
 
 
 def dense_attention(tree, queries, query, key, value, sinks=None, kind=PLAIN):
@@ -49,7 +56,10 @@ def dense_attention(tree, queries, query, key, value, sinks=None, kind=PLAIN):
     if kind.softcap:
         scores = kind.softcap * torch.tanh(scores / kind.softcap)
     weights = scores.exp() * dense_mask(tree, kind.window)[queries]
-    return weights @ value / (weights.sum(-1, keepdim=True) + (sinks.exp()[:, None, None] if kind.has_sinks else 0))
+    total = weights.sum(-1, keepdim=True)
+    if kind.has_sinks:
+        total = total + sinks.exp()[:, None, None]
+    return weights @ value / total
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -64,27 +74,34 @@ def test_a_tree_holds_every_path_and_each_prefix_once(paths, as_tree):
     assert (sees == dense_mask(tree).numpy()).all()
     assert tree_size(spans_of(paths), as_tree) == len(tree)
     if as_tree:
-        assert len(tree) == len({tuple(path[:n]) for path in paths for n in range(1, len(path))})
+        assert len(tree) == len({tuple(path[:length]) for path in paths for length in range(1, len(path))})
     else:
         assert all((np.diff(place) == 1).all() for place in tree.places)
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("kind", [PLAIN, Kind(window=300), Kind(softcap=2.0), Kind(window=9, has_sinks=True)])
+@pytest.mark.parametrize(
+    "kind", [PLAIN, AttentionKind(window=300), AttentionKind(softcap=2.0), AttentionKind(window=9, has_sinks=True)]
+)
 def test_output_and_gradients(device, monkeypatch, seed, kind):
     monkeypatch.setattr(torch, "get_num_threads", lambda: [1, 4, 3][seed % 3])  # Decides how the backward is cut up.
-    monkeypatch.setattr(cpu, "_RANGE", 50)
+    monkeypatch.setattr(cpu, "_QUERIES_PER_RANGE", 50)
     tree, queries, inputs = random_case(seed)
-    inputs += [torch.randn(6)] * kind.has_sinks
-    ours = [tensor.to(device, copy=True).requires_grad_() for tensor in inputs]
-    theirs = [tensor.double().requires_grad_() for tensor in inputs]
-    output = attention_for(tree, queries, kind, torch.device(device))(*ours[:3], 0.3, ours[3] if ours[3:] else None)
-    expected = dense_attention(tree, queries, *theirs, kind=kind)
+    if kind.has_sinks:
+        inputs.append(torch.randn(6))
+    kernel_inputs = [tensor.to(device, copy=True).requires_grad_() for tensor in inputs]
+    dense_inputs = [tensor.double().requires_grad_() for tensor in inputs]
+    query, key, value = kernel_inputs[:3]
+    sinks = kernel_inputs[3] if kind.has_sinks else None
+    attention = attention_for(tree, queries, kind, torch.device(device))
+    output = attention(query, key, value, 0.3, sinks)
+    expected = dense_attention(tree, queries, *dense_inputs, kind=kind)
     upstream = torch.randn_like(expected)
     output.backward(upstream.to(output))
     expected.backward(upstream)
     assert relative_error(output.detach(), expected.detach()) < 1e-5
-    assert max(relative_error(a.grad, b.grad) for a, b in zip(ours, theirs, strict=True)) < 1e-5
+    for kernel_input, dense_input in zip(kernel_inputs, dense_inputs, strict=True):
+        assert relative_error(kernel_input.grad, dense_input.grad) < 1e-5
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -93,7 +110,7 @@ def test_the_cuda_block_mask_on_cpu(seed, window):
     tree, queries, inputs = random_case(seed)
     mask = tree_block_mask(tree, queries, window, torch.device("cpu"))
     output = flex_attention(*inputs, block_mask=mask, scale=0.3, enable_gqa=True)
-    assert relative_error(output, dense_attention(tree, queries, *inputs, kind=Kind(window))) < 1e-5
+    assert relative_error(output, dense_attention(tree, queries, *inputs, kind=AttentionKind(window))) < 1e-5
 
     # The uncompiled kernel reads only the mask's function. The compiled one trusts its lists of tiles.
     dense = dense_mask(tree, window)[queries]
@@ -115,9 +132,25 @@ def test_the_cuda_route_compiled_for_cpu():
         assert relative_error(output, dense_attention(tree, queries, *inputs)) < 1e-5
 
 
+def test_the_cuda_route_may_compile_more_variants_than_the_default(monkeypatch):
+    limits = []
+
+    def kernel(query, *args, **kwargs):
+        limits.append(torch._dynamo.config.recompile_limit)  # The setting that the compiler itself reads.
+        return query, None
+
+    monkeypatch.setattr(flex, "_kernel", lambda: kernel)
+    tree, queries, inputs = random_case(0)
+    FlexAttention(tree, queries, None, None, torch.device("cpu"))(*inputs, 0.3, None)
+    assert limits == [64]
+    assert torch._dynamo.config.recompile_limit < 64
+
+
 def test_the_cuda_route_with_a_window_a_cap_and_sinks(monkeypatch):
     """Uncompiled, since the CPU kernel returns no log-sum-exp."""
     monkeypatch.setattr(flex, "_kernel", lambda: flex_attention)
-    (tree, queries, inputs), sinks, kind = random_case(1), torch.randn(6), Kind(50, 2.0, True)
+    tree, queries, inputs = random_case(1)
+    sinks = torch.randn(6)
+    kind = AttentionKind(window=50, softcap=2.0, has_sinks=True)
     output = FlexAttention(tree, queries, kind.window, kind.softcap, torch.device("cpu"))(*inputs, 0.3, sinks)
     assert relative_error(output, dense_attention(tree, queries, *inputs, sinks, kind)) < 1e-5

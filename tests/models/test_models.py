@@ -10,6 +10,7 @@ from rwx_lightning.models import families
 from rwx_lightning.models.adapters import adapted
 from rwx_lightning.models.frozen import trained_weights
 from rwx_lightning.settings.training import PeftSettings
+from rwx_lightning.workarounds.attention_implementation import attention_implementation, using_attention
 from tests.harness import assert_exact, fit
 from tests.samples import fixed_sessions, random_sessions, tiny_model, tiny_tokenizer, write
 
@@ -17,7 +18,8 @@ ON_ROWS = ["cohere", "gpt2", "glm_moe_dsa", "qwen3_5_text"]
 
 
 def exact(model, folder, **options):
-    return assert_exact(model, tiny_tokenizer("qwen3"), random_sessions(5, 5), folder, **options)[1]
+    _, module = assert_exact(model, tiny_tokenizer("qwen3"), random_sessions(5, 5), folder, **options)
+    return module
 
 
 def refusal(model, folder, **trainer):
@@ -29,7 +31,8 @@ def refusal(model, folder, **trainer):
 @pytest.mark.parametrize("model_type", sorted(families.TREE_MODEL_TYPES))
 def test_trees(tmp_path, device, caplog, model_type):
     caplog.set_level("INFO", "rwx_lightning")
-    model = tiny_model(model_type, **{"attention_bias": True} if model_type == "llama" else {})
+    changes = {"attention_bias": True} if model_type == "llama" else {}
+    model = tiny_model(model_type, **changes)
     assert exact(model, tmp_path, trainer={"accelerator": device}).backbone.takes_trees
     assert "takes prefix trees" in caplog.text
 
@@ -50,8 +53,9 @@ def test_granite_takes_trees_unless_it_has_recurrent_layers(tmp_path):
 def test_gemma2_keeps_its_cap_under_sdpa(tmp_path):
     runs = []
     for attention in ("eager", "sdpa"):
-        (model := tiny_model("gemma2")).config._attn_implementation = attention
-        steps, module = fit(model, tiny_tokenizer(), write(tmp_path, fixed_sessions()))
+        model = tiny_model("gemma2")
+        with using_attention(model.config, attention):  # The public setter refuses SDPA here in later versions.
+            steps, module = fit(model, tiny_tokenizer(), write(tmp_path, fixed_sessions()))
         runs.append((steps.metrics[0]["train/loss"], module.backbone.takes_trees))
     assert runs[0] == runs[1]
 
@@ -124,5 +128,5 @@ def test_16_bit_weights_are_refused(tmp_path):
 def test_the_model_generates_as_usual_after_training(tmp_path):
     model = tiny_model(lora=True)
     fit(model, tiny_tokenizer(), write(tmp_path, fixed_sessions()))
-    assert model.config._attn_implementation == "sdpa"
+    assert attention_implementation(model.config) == "sdpa"
     assert model.generate(input_ids=torch.tensor([[1, 2, 3]]), max_new_tokens=2).shape == (1, 5)

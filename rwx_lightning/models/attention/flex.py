@@ -1,6 +1,11 @@
 """Tree attention on CUDA: FlexAttention, with a block mask worked out from the tree one tile at a time.
 
-Shapes: Q queries, N keys, H query heads, G key/value heads, D head size.
+FlexAttention cuts the queries-by-keys scores into square tiles. It skips the tiles in which nothing is seen, computes
+without a mask those in which everything is, and calls a mask function for each pair in the rest. PyTorch would sort the
+tiles by trying that function on every pair. Here they are sorted from each tile's extremes alone. For example, a tile
+is seen whole if its last key is not after its first query, and its last query is within every key's subtree.
+
+Shapes: Q queries, N keys, H query heads, G key/value heads, D head size; Qt tiles of queries, Nt tiles of keys.
 """
 
 from collections.abc import Callable
@@ -10,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import config as compiler_config
 from torch.nn.attention.flex_attention import AuxRequest, BlockMask, flex_attention
 
 from rwx_lightning.batching.plan import Indices
@@ -17,28 +23,56 @@ from rwx_lightning.batching.tree import Tree
 
 TILE = 128
 
+# The student, the teacher and the last layer, each with one tile or several, are more variants than the default allows.
+_MAX_COMPILED_VARIANTS = 64
 
-def _tiles(values: Indices, filler: int) -> np.ndarray:
-    return np.pad(values, (0, -len(values) % TILE), constant_values=filler).reshape(-1, TILE)
 
+class FlexAttention:
+    """Attention of any kind over a tree, on a GPU."""
 
-def _listed(tiles: Tensor) -> tuple[Tensor, Tensor]:
-    """For each row of query tiles, how many key tiles are set, and which."""
-    tiles = tiles[None, None].int()
-    return tiles.sum(-1, dtype=torch.int32), tiles.argsort(dim=-1, descending=True, stable=True).int()
+    def __init__(
+        self, tree: Tree, queries: Indices, window: int | None, softcap: float | None, device: torch.device
+    ) -> None:
+        self._mask = tree_block_mask(tree, queries, window, device)
+        self._score_mod = _capping(softcap) if softcap else None
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, sinks: Tensor | None) -> Tensor:
+        """[1, H, Q, D], [1, G, N, D], [1, G, N, D], and sinks [H] -> [1, H, Q, D]"""
+        with compiler_config.patch(recompile_limit=_MAX_COMPILED_VARIANTS):  # type: ignore[attr-defined]
+            output: Tensor
+            output, extras = _kernel()(
+                query,
+                key,
+                value,
+                score_mod=self._score_mod,
+                block_mask=self._mask,
+                scale=scale,
+                enable_gqa=True,
+                kernel_options={"BACKEND": "TRITON"},  # Without this, few queries would get the decoding kernel.
+                return_aux=AuxRequest(lse=sinks is not None),
+            )
+        if sinks is None:
+            return output
+        # A sink is a key with no value, so it only shrinks the share of the softmax that the real keys hold.
+        share_of_keys = torch.sigmoid(extras.lse - sinks[:, None])  # [1, H, Q]
+        return output * share_of_keys.to(output.dtype)[..., None]
 
 
 def tree_block_mask(tree: Tree, queries: Indices, window: int | None, device: torch.device) -> BlockMask:
-    def tiled(values: Indices, filler: int) -> Tensor:
-        return torch.tensor(_tiles(values, filler), dtype=torch.int32, device=device)
+    # The padding of the last tiles sees nothing, and is seen by nothing.
+    query_at = _in_tiles(queries, len(tree), device)  # [Qt, TILE] Each query's index in the tree.
+    end_of = _in_tiles(tree.subtree_end, 0, device)  # [Nt, TILE] The end of each key's subtree.
 
-    # The fillers of the last tiles see nothing and are seen by nothing.
-    query_at, end_of = tiled(queries, len(tree)), tiled(tree.subtree_end, 0)
-    first_key = torch.arange(len(end_of), dtype=torch.int32, device=device) * TILE
-    first_query, last_query = query_at[:, :1], query_at[:, -1:]
-    needed = (first_key <= last_query) & (first_query < end_of.amax(1))  # [Q / TILE, N / TILE]
-    whole = (first_key + TILE - 1 <= first_query) & (last_query < end_of.amin(1))
-    query_at, end_of = query_at.flatten(), end_of.flatten()
+    first_key = torch.arange(len(end_of), dtype=torch.int32, device=device) * TILE  # [Nt]
+    last_key = first_key + TILE - 1  # [Nt]
+    first_query = query_at[:, :1]  # [Qt, 1]
+    last_query = query_at[:, -1:]  # [Qt, 1]
+    maybe_seen = (first_key <= last_query) & (first_query < end_of.amax(1))  # [Qt, Nt]
+    wholly_seen = (last_key <= first_query) & (last_query < end_of.amin(1))  # [Qt, Nt]
+
+    # The mask functions are compiled into the kernel, and index these by token.
+    query_at = query_at.flatten()  # [Qt * TILE]
+    end_of = end_of.flatten()  # [Nt * TILE]
 
     def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return (key <= query_at[query]) & (query_at[query] < end_of[key])
@@ -46,19 +80,41 @@ def tree_block_mask(tree: Tree, queries: Indices, window: int | None, device: to
     def sees_nearby(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return sees(batch, head, query, key) & (depth[key] > horizon[query])
 
-    if window:  # It counts positions along a path, not places in the tree.
-        depth, horizon = tiled(tree.positions, 0), tiled(tree.positions[queries] - window, len(tree))
-        needed &= depth.amax(1) > horizon.amin(1, keepdim=True)
-        whole &= depth.amin(1) > horizon.amax(1, keepdim=True)
-        depth, horizon = depth.flatten(), horizon.flatten()
+    if window:
+        # A window counts positions along a path, not indexes in the tree. A query sees keys deeper than its horizon.
+        depth = _in_tiles(tree.positions, 0, device)  # [Nt, TILE]
+        horizon = _in_tiles(tree.positions[queries] - window, len(tree), device)  # [Qt, TILE]
+        maybe_seen &= depth.amax(1) > horizon.amin(1, keepdim=True)
+        wholly_seen &= depth.amin(1) > horizon.amax(1, keepdim=True)
+        depth = depth.flatten()
+        horizon = horizon.flatten()
 
+    partial_counts, partial_tiles = _listed(maybe_seen & ~wholly_seen)
+    whole_counts, whole_tiles = _listed(wholly_seen)
     return BlockMask.from_kv_blocks(
-        *_listed(needed & ~whole),
-        *_listed(whole),
+        partial_counts,
+        partial_tiles,
+        whole_counts,
+        whole_tiles,
         BLOCK_SIZE=TILE,
         mask_mod=sees_nearby if window else sees,
         seq_lengths=(len(queries), len(tree)),
     )
+
+
+def _in_tiles(values: Indices, padding: int, device: torch.device) -> Tensor:
+    """`values` in rows of `TILE`, with the last row filled up by `padding`."""
+    missing = -len(values) % TILE
+    padded = np.pad(values, (0, missing), constant_values=padding)
+    return torch.tensor(padded.reshape(-1, TILE), dtype=torch.int32, device=device)
+
+
+def _listed(is_chosen: Tensor) -> tuple[Tensor, Tensor]:
+    """For each tile of queries, how many tiles of keys are chosen, and their numbers followed by the others'."""
+    is_chosen = is_chosen[None, None].int()  # [1, 1, Qt, Nt]
+    counts = is_chosen.sum(-1, dtype=torch.int32)  # [1, 1, Qt]
+    chosen_first = is_chosen.argsort(dim=-1, descending=True, stable=True).int()  # [1, 1, Qt, Nt]
+    return counts, chosen_first
 
 
 @cache
@@ -70,32 +126,3 @@ def _kernel() -> Callable[..., Any]:
 @cache
 def _capping(softcap: float) -> Callable[..., Tensor]:
     return lambda score, batch, head, query, key: torch.tanh(score / softcap) * softcap
-
-
-class FlexAttention:
-    def __init__(
-        self, tree: Tree, queries: Indices, window: int | None, softcap: float | None, device: torch.device
-    ) -> None:
-        self._mask = tree_block_mask(tree, queries, window, device)
-        self._score_mod = _capping(softcap) if softcap else None
-
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, sinks: Tensor | None) -> Tensor:
-        """[1, H, Q, D], [1, G, N, D], [1, G, N, D] -> [1, H, Q, D]"""
-        # Student, teacher and last layer, each with one tile or several, are more variants than the default allows.
-        with torch._dynamo.config.patch(recompile_limit=64):
-            output: Tensor
-            output, extras = _kernel()(
-                query,
-                key,
-                value,
-                score_mod=self._score_mod,
-                block_mask=self._mask,
-                scale=scale,
-                enable_gqa=True,
-                kernel_options={"BACKEND": "TRITON"},  # Also for few queries, which would pick the decoding kernel.
-                return_aux=AuxRequest(lse=sinks is not None),
-            )
-        if sinks is None:
-            return output
-        # A sink is a key with no value: it only takes its share of the softmax.
-        return output * torch.sigmoid(extras.lse - sinks[:, None]).to(output.dtype)[..., None]
