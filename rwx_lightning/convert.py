@@ -3,9 +3,10 @@
 import gc
 import gzip
 from collections import Counter
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from rwx_lightning.command import command
 from rwx_lightning.console import show_counts, tell
@@ -17,38 +18,56 @@ from rwx_lightning.privacy.opt_outs import OptOuts
 from rwx_lightning.privacy.pseudonyms import Pseudonyms
 from rwx_lightning.settings.common import ConvertSettings, validated
 
+_GZIP_LEVEL = 3
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # Parsed JSON has no cycles for the garbage collector to find.
+
 
 @command("convert")
 def main(config: dict[str, Any]) -> None:
-    settings, outcomes = validated(ConvertSettings, **config), Counter[str]()
-    gc.set_threshold(100_000)  # Parsed JSON has no cycles to look for.
-    reader, opt_outs = Reader(settings.input, settings, writes=[settings.output]), OptOuts(settings.opt_out_list)
-    left_out: Counter[str] = Counter()
-    dropped: list[bytes] = []
+    settings = validated(ConvertSettings, **config)
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    reader = Reader(settings.input, settings, writes=[settings.output])
+    opt_outs = OptOuts(settings.opt_out_list)
     pseudonyms = Pseudonyms.existing()
-    with new_file(settings.output, "output") as file:
-        zipped = gzip.open(file, "wb", 3) if settings.output.suffix == ".gz" else nullcontext(file)  # noqa: SIM115
-        with zipped as output, setting_aside(settings.bad_records) as reader.set_aside:
+
+    written: Counter[str] = Counter()
+    left_out: Counter[str] = Counter()
+    dropped_rows: list[bytes] = []
+    with _sessions_file(settings.output) as output:
+        with setting_aside(settings.bad_records) as reader.set_aside:
             for session, line in reader.lines():
-                if reason := opt_outs.reason(session):
+                reason = opt_outs.reason(session)
+                if reason:
                     left_out[f"sessions left out: {reason}"] += 1
-                    dropped.append(
-                        dropped_row(session.id, reason, pseudonyms.of("id", session.id) if pseudonyms else None)
-                    )
-                    continue
-                output.write(line)
-                outcomes[f"sessions with outcome {session.outcome or 'not recorded'}"] += 1
-        if not outcomes:
+                    pseudonym = pseudonyms.of("id", session.id) if pseudonyms else None
+                    dropped_rows.append(dropped_row(session.id, reason, pseudonym))
+                else:
+                    output.write(line)
+                    written[f"sessions with outcome {session.outcome or 'not recorded'}"] += 1
+        if not written:  # Raising inside the block keeps an earlier output.
             raise InputError(_why_nothing(settings, reader.counts, opt_outs))
-        _list_dropped(list_beside(settings.output), dropped)
-    outcomes.update(left_out)
-    show_counts("Read", {**reader.counts, **outcomes})
-    if reader.counts["tool results"] and not (reader.counts["tool results with a status"] or settings.error_pattern):
+        _list_dropped(list_beside(settings.output), dropped_rows)
+
+    show_counts("Read", {**reader.counts, **written, **left_out})
+    has_no_status = reader.counts["tool results"] and not reader.counts["tool results with a status"]
+    if has_no_status and not settings.error_pattern:
         tell("No tool result has a status or looks like an error. If some calls failed, set error_pattern.")
     tell(f"Sessions: {settings.output}")
 
 
+@contextmanager
+def _sessions_file(path: Path) -> Iterator[BinaryIO | gzip.GzipFile]:
+    """The output, gzipped if its name says so. It replaces `path` only if the block ends well."""
+    with new_file(path, "output") as file:
+        if path.suffix == ".gz":
+            with gzip.open(file, "wb", _GZIP_LEVEL) as zipped:
+                yield zipped
+        else:
+            yield file
+
+
 def _list_dropped(path: Path, rows: list[bytes]) -> None:
+    """Replace the list of the sessions that were left out. Only its owner may read it."""
     path.unlink(missing_ok=True)
     if rows:
         path.touch(0o600)

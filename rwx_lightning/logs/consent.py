@@ -18,19 +18,20 @@ _SAID = {
 
 
 def mentions_opt_out(record: bytes) -> bool:
-    """A quick test, which spares nearly every record the search."""
+    """A quick test of the record's text, which spares nearly every record the search of `opts_out`."""
     return any(record.rfind(spelling.encode()) >= 0 for spelling in _SPELLINGS)  # A third quicker than `in`.
 
 
 def opts_out(value: Any) -> bool:
-    """At any depth, also in JSON that is held as a string."""
+    """Whether the value holds a true `opted_out` at any depth, also in JSON that is held as a string."""
     if isinstance(value, str) and any(spelling in value for spelling in _SPELLINGS):
         value = decoded(value)
     if isinstance(value, list):
         return any(map(opts_out, value))
     if not isinstance(value, dict):
         return False
-    if value.get("key", value.get("name")) in _SPELLINGS and is_true(value.get("value")):  # An attribute or a score.
+    attribute = value.get("key", value.get("name"))  # Spans and scores write `{"key": "opted_out", "value": true}`.
+    if attribute in _SPELLINGS and is_true(value.get("value")):
         return True
     return any(_field_opts_out(key, field) for key, field in value.items())
 
@@ -45,23 +46,28 @@ def _field_opts_out(key: str, value: Any) -> bool:
 
 
 def _fields(item: Json | Call | Trace) -> Json:
-    return item if isinstance(item, dict) else item.fields
+    if isinstance(item, dict):
+        return item
+    return item.fields
 
 
 def _carries_opt_out(item: Json | Call | Trace) -> bool:
-    messages = item.messages + item.reply if isinstance(item, Call) else []
-    return opts_out([_fields(item), messages])
+    if isinstance(item, Call):
+        return opts_out([item.fields, item.messages, item.reply])
+    return opts_out(_fields(item))
 
 
 def flag_opt_outs(items: list[Item], record_opts_out: bool) -> None:
     """Set `opted_out` on the items of one record that it holds for.
 
-    In a batch, these are the items that carry it. One that no item kept, or that is in a part of a run, holds for all.
+    In a batch of traces, an opt-out holds only for the items that carry it. It holds for all of them in two cases: the
+    record has one that no item kept, or the items are parts of one run, such as an agent and its sub-agents.
     """
-    holders = [item for item in items if not isinstance(item, ToolStatus)]
-    carriers = [item for item in holders if _carries_opt_out(item)]
-    is_one_run = any(IDS_RECUR in _fields(item) for item in carriers)
-    if is_one_run or (record_opts_out and not carriers):
-        carriers = holders
-    for item in carriers:
+    candidates = [item for item in items if not isinstance(item, ToolStatus)]
+    opted_out = [item for item in candidates if _carries_opt_out(item)]
+    is_one_run = any(IDS_RECUR in _fields(item) for item in opted_out)
+    was_lost = record_opts_out and not opted_out
+    if is_one_run or was_lost:
+        opted_out = candidates
+    for item in opted_out:
         _fields(item)[OPTED_OUT] = True

@@ -9,48 +9,55 @@ from typing import Any
 from pydantic_core import to_json
 
 from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.tool_schemas import parameters_by_name, parameters_of
+from rwx_lightning.sessions.values import as_list
 
 _MAY_HOLD_NULL = ("default", "const", "enum", "example", "examples")  # A schema's other keywords never do.
 
 
-def without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
 def unpad(messages: Any, tools: Any, is_table_row: bool) -> None:
-    """In place, on messages as they were logged and normal tools. A null stays unless the record is plainly padded."""
+    """Restore, in place, messages that are still as they were logged, and tools that are already normal.
+
+    The model may have written a null itself, so nulls are dropped only from a record that is plainly padded.
+    """
     if not isinstance(messages, list):
         return
-    tools = tools if isinstance(tools, list) else []
+    if not isinstance(tools, list):
+        tools = []
     is_padded = _has_padded_messages(messages) or _has_padded_schema(tools)
+    if not (is_padded or is_table_row):
+        return
     if is_padded:
-        tools[:] = without_nulls(tools)
-    if is_padded or is_table_row:
-        schemas = {function.get("name"): function.get("parameters") for function in _functions(tools)}
-        for call in _calls(messages):
-            for key in call.keys() & {"arguments", "input", "args"}:
-                call[key] = _restored(call[key], schemas.get(str(call.get("name"))), is_padded)
+        tools[:] = _without_nulls(tools)
+    schemas = parameters_by_name(tools)
+    for call in _calls(messages):
+        schema = schemas.get(str(call.get("name")))
+        for key in call.keys() & {"arguments", "input", "args"}:
+            call[key] = _restored(call[key], schema, drops_nulls=is_padded)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return value
 
 
 def _has_padded_messages(messages: list[Any]) -> bool:
-    """All have the same keys, even those that their role has no use for."""
-    first = messages[0] if messages else None
-    if not (isinstance(first, dict) and first.get("tool_calls", ()) is None):
+    """Whether all messages have the same keys, and the first has a null `tool_calls` that it has no use for."""
+    if not messages or not isinstance(messages[0], dict):
+        return False
+    first = messages[0]
+    if "tool_calls" not in first or first["tool_calls"] is not None:
         return False
     return all(isinstance(message, dict) and message.keys() == first.keys() for message in messages)
 
 
-def _functions(tools: list[Any]) -> list[Json]:
-    functions = (tool.get("function") for tool in tools if isinstance(tool, dict))
-    return [function for function in functions if isinstance(function, dict)]
-
-
 def _has_padded_schema(tools: list[Any]) -> bool:
-    if b":null" not in to_json(tools):  # Much quicker than the search.
+    if b":null" not in to_json(tools):  # This is much quicker than the search.
         return False
-    return any(_has_stray_null(function.get("parameters")) for function in _functions(tools))
+    return any(_has_stray_null(parameters_of(tool)) for tool in tools)
 
 
 def _has_stray_null(schema: Any) -> bool:
@@ -63,37 +70,47 @@ def _has_stray_null(schema: Any) -> bool:
 
 
 def _calls(messages: list[Any]) -> Iterator[Json]:
-    """Whatever may hold a call's name and arguments."""
+    """Every object in the messages that may hold a call's name and arguments."""
     for message in messages:
         if not isinstance(message, dict) or message.get("role") == "tool":
             continue
         for field in ("tool_calls", "function_call", "content"):
-            held = message.get(field)
-            for call in held if isinstance(held, list) else [held]:
-                if isinstance(call, dict):
-                    yield call["function"] if isinstance(call.get("function"), dict) else call
+            for call in as_list(message.get(field)):
+                if not isinstance(call, dict):
+                    continue
+                if isinstance(call.get("function"), dict):
+                    yield call["function"]
+                else:
+                    yield call
 
 
 def _restored(value: Any, schema: Any, drops_nulls: bool) -> Any:
-    """Arguments that were logged as text pass as they are."""
-    schema = schema if isinstance(schema, dict) else {}
+    """The value with the integers that its schema names. Arguments that were logged as text pass as they are."""
+    if not isinstance(schema, dict):
+        schema = {}
     if isinstance(value, list):
         return [_restored(item, schema.get("items"), drops_nulls) for item in value]
     if isinstance(value, dict):
         properties = schema.get("properties") or {}
         required = schema.get("required") or ()
-        return {
-            key: _restored(item, properties.get(key), drops_nulls)
-            for key, item in value.items()
-            if item is not None or not drops_nulls or (key in required and "null" in _types(properties.get(key)))
-        }
-    is_integer = isinstance(value, float) and value.is_integer() and _types(schema) - {"null"} == {"integer"}
-    return int(value) if is_integer else value
+        restored = {}
+        for key, item in value.items():
+            if item is None and drops_nulls:
+                is_meant = key in required and "null" in _types(properties.get(key))
+                if not is_meant:
+                    continue
+            restored[key] = _restored(item, properties.get(key), drops_nulls)
+        return restored
+    if isinstance(value, float) and value.is_integer() and _types(schema) - {"null"} == {"integer"}:
+        return int(value)
+    return value
 
 
 def _types(schema: Any) -> set[str]:
+    """The JSON types that a schema allows, in any of its alternatives."""
     if not isinstance(schema, dict):
         return set()
-    named = schema.get("type") or []
-    alternatives = map(_types, schema.get("anyOf") or [])
-    return set(map(str, named if isinstance(named, list) else [named])).union(*alternatives)
+    types = {str(name) for name in as_list(schema.get("type") or [])}
+    for alternative in schema.get("anyOf") or []:
+        types |= _types(alternative)
+    return types

@@ -5,6 +5,7 @@ from typing import Any
 
 from rwx_lightning.sessions.schema import Json
 
+# Other trainers multiply a turn's loss by these fields, so false or 0 masks it.
 _MULTIPLIERS = (
     *("loss", "loss_mask", "step_loss_mask", "loss_weight", "loss_scale", "mask"),
     *("train", "training", "trainable"),
@@ -12,7 +13,7 @@ _MULTIPLIERS = (
 MASK_KEYS = frozenset({*_MULTIPLIERS, "masked", "train_detail"})
 
 _ENDING_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
-_ENDING_HOLDERS = ("response_metadata", "raw_data", "metadata", "extra")
+_ENDING_HOLDERS = ("response_metadata", "raw_data", "metadata", "extra")  # Fields that may have the ending inside.
 # In lower case and without separators, as `_keyword` writes them. Any other ending is not the model's own.
 _NORMAL_ENDINGS = {
     *("stop", "stopsequence", "endturn", "endofturn", "eos", "eostoken", "complete", "completed", "success"),
@@ -30,13 +31,18 @@ def _is_off(flag: Any) -> bool:
 
 
 def is_masked(turn: Json) -> bool:
-    """A turn that is masked only in part is too, since it is trained whole or not at all."""
+    """Whether another trainer's fields mask the turn. A masked stretch masks all of it, since it is trained whole."""
     if MASK_KEYS.isdisjoint(turn):
         return False
-    # As a boolean, a mask says whether the turn is hidden. As a number, it multiplies the loss.
-    if turn.get("masked") or turn.get("mask") is True:
+    if turn.get("masked"):
         return True
-    flags = [turn[key] for key in _MULTIPLIERS if key in turn and (key, type(turn[key])) != ("mask", bool)]
+    multipliers = {key: turn[key] for key in _MULTIPLIERS if key in turn}
+    # As a boolean, `mask` is no multiplier: it says whether the turn is hidden.
+    if isinstance(multipliers.get("mask"), bool):
+        is_hidden = multipliers.pop("mask")
+        if is_hidden:
+            return True
+    flags = list(multipliers.values())
     stretches = turn.get("train_detail")
     if isinstance(stretches, list):
         flags += [stretch.get("train") for stretch in stretches if isinstance(stretch, dict)]
@@ -45,18 +51,27 @@ def is_masked(turn: Json) -> bool:
 
 def _keyword(value: Any) -> str:
     """`END_TURN`, `endTurn` and `FinishReason.END_TURN` are one ending."""
-    name = value.get("type") if isinstance(value, dict) else value
-    return re.sub("[^a-z]", "", str(name).lower()).removeprefix("finishreason")
+    if isinstance(value, dict):
+        value = value.get("type")
+    letters = re.sub("[^a-z]", "", str(value).lower())
+    return letters.removeprefix("finishreason")
 
 
 def ending_of(fields: Json) -> Any:
     """Why generation stopped, if these fields say."""
-    places = [fields, *(fields[key] for key in _ENDING_HOLDERS if isinstance(fields.get(key), dict))]
-    return next((place[key] for place in places for key in _ENDING_KEYS if place.get(key)), None)
+    holders = [fields[key] for key in _ENDING_HOLDERS if isinstance(fields.get(key), dict)]
+    for place in (fields, *holders):
+        for key in _ENDING_KEYS:
+            if place.get(key):
+                return place[key]
+    return None
 
 
 def is_abnormal(ending: Any) -> bool:
-    return bool(ending) and (keyword := _keyword(ending)) not in _NORMAL_ENDINGS and keyword not in _NO_ENDING
+    if not ending:
+        return False
+    keyword = _keyword(ending)
+    return keyword not in _NORMAL_ENDINGS and keyword not in _NO_ENDING
 
 
 def has_unfinished_status(fields: Json) -> bool:
@@ -64,11 +79,13 @@ def has_unfinished_status(fields: Json) -> bool:
 
 
 def is_cut_off(turn: Json) -> bool:
-    """The model did not choose to stop there. A turn with no recorded ending is taken as whole."""
+    """Whether something other than the model ended the turn. A turn with no recorded ending is taken as whole."""
     return is_abnormal(ending_of(turn)) or has_unfinished_status(turn)
 
 
 def note_ending(turn: Json, *endings: Any) -> None:
-    """Put an abnormal ending that was logged beside the turn on the turn itself."""
-    if ending := next(filter(is_abnormal, endings), None):
-        turn["finish_reason"] = ending
+    """Put the first abnormal one of the endings that were logged beside a turn on the turn itself."""
+    for ending in endings:
+        if is_abnormal(ending):
+            turn["finish_reason"] = ending
+            return

@@ -1,6 +1,9 @@
-"""Preference pairs. A session is one if an assistant turn has `rejected`: the messages that it and the rest replace."""
+"""Preference pairs, for DPO.
 
-import json
+A session is a pair if one assistant turn, its fork, has the field `rejected`. The session's own messages are the chosen
+side. The rejected side has the same messages before the fork, and then those in `rejected`.
+"""
+
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
@@ -8,46 +11,55 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rwx_lightning.errors import InputError, first_problem
+from rwx_lightning.errors import InputError
 from rwx_lightning.logs.normalise import normal_messages, pair_results
 from rwx_lightning.routing.turns import readable_length, trained_turns
 from rwx_lightning.sessions.schema import Message, Session
-from rwx_lightning.sessions.values import RecordError, decoded
+from rwx_lightning.sessions.values import RecordError, reason_for, respelled
 
 
 def said(messages: list[Message]) -> list[Any]:
-    """What was written, without ids, labels or the spacing of arguments."""
-    calls = (
-        [(c.function.name, json.dumps(decoded(c.function.arguments), sort_keys=True)) for c in m.tool_calls or []]
-        for m in messages
-    )
-    return [(m.role, m.content or "", m.reasoning_content or "", own) for m, own in zip(messages, calls, strict=True)]
+    """What was written, in a form to compare: without ids, labels or the spacing of arguments."""
+    written = []
+    for message in messages:
+        calls = [(call.function.name, respelled(call.function.arguments)) for call in message.tool_calls or []]
+        written.append((message.role, message.content or "", message.reasoning_content or "", calls))
+    return written
+
+
+def _rejected_messages(turn: Message) -> Any:
+    return getattr(turn, "rejected", None)
 
 
 def _forks(session: Session) -> list[int]:
-    turns = enumerate(session.messages)
     return [
-        index for index, turn in turns if turn.role == "assistant" and isinstance(getattr(turn, "rejected", 0), list)
+        index
+        for index, message in enumerate(session.messages)
+        if message.role == "assistant" and isinstance(_rejected_messages(message), list)
     ]
 
 
 def sides(session: Session) -> tuple[Session, Session]:
     """The chosen and the rejected session. In each, the turns from the fork on are those to imitate."""
     (fork,) = _forks(session)
-    pair_results(rejected := normal_messages(deepcopy(session.messages[fork].rejected)))  # type: ignore[attr-defined]
+    rejected = normal_messages(deepcopy(_rejected_messages(session.messages[fork])))
+    pair_results(rejected)
 
     def side(ending: list[Message]) -> Session:
         prompt = [message.model_copy(update={"weight": 0}) for message in session.messages[:fork]]
         ending = [message.model_copy(update={"is_bad_turn": None, "is_error": None}) for message in ending]
         return session.model_copy(update={"messages": prompt + ending, "outcome": "success"})
 
-    return side(session.messages[fork:]), side(list(map(Message.model_validate, rejected)))
+    chosen_ending = session.messages[fork:]
+    rejected_ending = [Message.model_validate(message) for message in rejected]
+    return side(chosen_ending), side(rejected_ending)
 
 
 def _why_no_pair(session: Session) -> str | None:
     if session.opted_out:
         return "opted out"
-    if not (forks := _forks(session)):
+    forks = _forks(session)
+    if not forks:
         return "with no rejected turn"
     if len(forks) > 1:
         raise RecordError("it is on several turns; write a session for each pair")
@@ -56,17 +68,19 @@ def _why_no_pair(session: Session) -> str | None:
     chosen, rejected = sides(session)
     if said(chosen.messages) == said(rejected.messages):
         return "whose chosen equals their rejected"
-    is_whole = all(trained_turns(side) and readable_length(side) == len(side.messages) for side in (chosen, rejected))
-    return None if is_whole else "with a side that has no turn to score, or an image"
+    for side in (chosen, rejected):
+        if not trained_turns(side) or readable_length(side) < len(side.messages):
+            return "with a side that has no turn to score, or an image"
+    return None
 
 
 def trainable_pairs(sessions: Iterable[tuple[str, Session]], left_out: Counter[str]) -> Iterator[tuple[str, Session]]:
+    """Yield the sessions that are sound pairs, and count the others in `left_out` by reason."""
     for where, session in sessions:
         try:
             reason = _why_no_pair(session)
         except (RecordError, ValidationError) as error:
-            cause = ": ".join(first_problem(error)) if isinstance(error, ValidationError) else error
-            raise InputError(f"{where}: rejected: {cause}.") from None
+            raise InputError(f"{where}: rejected: {reason_for(error)}.") from None
         if reason:
             left_out[reason] += 1
         else:

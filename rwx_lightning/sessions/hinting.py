@@ -6,7 +6,11 @@ BY_RULE = "rule"  # The `basis` of a label that `curate` gave with no judge.
 
 
 def wordings(turn: Message) -> list[str]:
-    return list(dict.fromkeys([turn.hint, *(turn.hint_candidates or [])])) if turn.hint else []
+    """The turn's hint and then its other candidates, each once."""
+    if not turn.hint:
+        return []
+    candidates = turn.hint_candidates or []
+    return list(dict.fromkeys([turn.hint, *candidates]))
 
 
 def is_made_by_rule(turn: Message) -> bool:
@@ -14,9 +18,13 @@ def is_made_by_rule(turn: Message) -> bool:
 
 
 def append_hint(history: list[Json], hint_format: str, hint: str) -> None:
-    """Onto the message before the turn, since many templates refuse a new message there."""
+    """Show the hint at the end of the messages that come before a turn.
+
+    It joins the last message where it can, since many chat templates refuse a new message there.
+    """
     note = hint_format.replace("{hint}", hint)
-    if history[-1]["role"] == "assistant":
+    last = history[-1]
+    if last["role"] == "assistant":
         history.append({"role": "user", "content": note.lstrip("\n")})
     else:
-        history[-1] = history[-1] | {"content": history[-1]["content"] + note}
+        history[-1] = last | {"content": last["content"] + note}

@@ -3,8 +3,10 @@
 import json
 import re
 
-# A value is chosen with what leads into it: `"six"` parts from `6` at the quote, and `6` from `"6"` at the space.
+# A value is chosen together with what leads into it: `"six"` differs from `6` at the quote, and `6` from `"6"` at the
+# space, since the tokenizer joins the space to the quote.
 _LEAD_IN = re.compile(r""" ?(\\?["'])?\Z""")
+_LONGEST_LEAD_IN = 3  # A space, a backslash and a quote.
 
 
 def occurrences(span: str, text: str) -> list[range]:
@@ -18,13 +20,15 @@ def occurrences(span: str, text: str) -> list[range]:
 
 
 def as_in_json(span: str) -> str:
+    """The span as it is written inside a JSON string."""
     return json.dumps(span, ensure_ascii=False)[1:-1]
 
 
 def last_quoted(span: str, text: str) -> range | None:
     """The last place that has the span's characters, as they are or escaped as in a call's arguments."""
     for form in (span, as_in_json(span)):
-        if (start := text.rfind(form)) >= 0:
+        start = text.rfind(form)
+        if start >= 0:
             return range(start, start + len(form))
     return None
 
@@ -32,9 +36,15 @@ def last_quoted(span: str, text: str) -> range | None:
 def decision(span: str, text: str, skip: int = 0) -> range | None:
     """The characters from the wrong choice to the end of the span. `skip` passes over that many later occurrences."""
     places = occurrences(span, text) or occurrences(as_in_json(span), text)
-    place = places[max(0, len(places) - 1 - skip)] if places else last_quoted(span, text)
+    place: range | None
+    if places:
+        last = len(places) - 1
+        place = places[max(0, last - skip)]
+    else:
+        place = last_quoted(span, text)
     if place is None:
         return None
-    lead_in = _LEAD_IN.search(text[max(0, place.start - 3) : place.start])
-    assert lead_in  # It may be empty.
+    before = text[max(0, place.start - _LONGEST_LEAD_IN) : place.start]
+    lead_in = _LEAD_IN.search(before)
+    assert lead_in  # The pattern also matches an empty text.
     return range(place.start - len(lead_in[0]), place.stop)

@@ -3,8 +3,10 @@
 import json
 from typing import Any
 
+from pydantic import ValidationError
 from pydantic_core import from_json
 
+from rwx_lightning.errors import first_problem
 from rwx_lightning.sessions.schema import Json
 
 
@@ -12,8 +14,16 @@ class RecordError(ValueError):
     """A fault in one record. The reader adds its place; the message never quotes its text."""
 
 
+def reason_for(error: RecordError | ValidationError) -> str:
+    """Why a record was refused, without any of its text."""
+    if isinstance(error, ValidationError):
+        key, cause = first_problem(error)
+        return f"{key}: {cause}"
+    return str(error)
+
+
 def decoded(value: Any) -> Any:
-    """Logs often hold JSON as a string, sometimes twice over."""
+    """Parse JSON that is held as a string, sometimes twice over. Any other value is returned as it is."""
     while isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
         try:
             value = from_json(value)
@@ -28,11 +38,28 @@ def json_object(arguments: str) -> Json | None:
         parsed = from_json(arguments.strip() or "{}", allow_inf_nan=False)
     except ValueError:
         return None
-    return parsed if isinstance(parsed, dict) else None
+    if isinstance(parsed, dict):
+        return parsed
+    return None
+
+
+def respelled(arguments: str) -> str:
+    """A call's arguments in one spacing and order of keys, so that two spellings of them compare equal."""
+    return json.dumps(decoded(arguments), sort_keys=True)
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """A string as it is, and any other value as JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_list(value: Any) -> list[Any]:
+    """Where a log has one item, it often leaves out the list around it."""
+    if isinstance(value, list):
+        return value
+    return [value]
 
 
 def is_true(flag: Any) -> bool:
@@ -40,5 +67,8 @@ def is_true(flag: Any) -> bool:
 
 
 def take(fields: Json, *names: str) -> Any:
-    """Remove and return the first of several spellings of a field."""
-    return next((fields.pop(name) for name in names if fields.get(name) is not None), None)
+    """Remove and return a field that has several spellings: the first of `names` that is there and is not null."""
+    for name in names:
+        if fields.get(name) is not None:
+            return fields.pop(name)
+    return None

@@ -4,16 +4,21 @@ import re
 
 from rwx_lightning.sessions.schema import Message
 
-INFRASTRUCTURE, PERMISSION = "infrastructure", "permission denied"
+INFRASTRUCTURE = "infrastructure"
+PERMISSION = "permission denied"
+
+_CHARACTERS_AT_EACH_END = 300  # The start and the end of a result say why it failed. The middle may be any file or log.
 
 
 def _status(codes: str) -> str:
+    """A pattern for HTTP status codes, as in `http 503` and `error: 503`, but not `error: 500 is over the limit`."""
     after_word = rf"(?:http\S*|status|code)\W{{1,4}}({codes})\b"
-    return rf"{after_word}|(?:^|error\W{{1,4}})({codes})\b(?! (is|are|was|must|exceeds|of)\b)"
+    opening_message = rf"(?:^|error\W{{1,4}})({codes})\b(?! (is|are|was|must|exceeds|of)\b)"
+    return f"{after_word}|{opening_message}"
 
 
 def _alone(words: str) -> str:
-    """As a whole clause, not as the name or the quality of something."""
+    """A pattern for words that are a whole clause, as in `error: timeout`, but not `missing parameter: timeout`."""
     start = r'(?:^|[:,.] |"(?:error|message|code|detail)": ?")(?<!parameter: )(?<!argument: )(?<!field: )'
     return rf"{start}({words})(?! ?\w)"
 
@@ -45,8 +50,13 @@ _BAD_ARGUMENT = re.compile(r"\binvalid\b|\bmust be\b")  # As in `timeout: must b
 
 
 def nobodys_fault(result: Message) -> str | None:
-    """The start and the end of a result say why it failed; the middle may be any file or log."""
+    """The excuse for a failed result, `PERMISSION` or `INFRASTRUCTURE`, if it has one."""
     text = result.content or ""
-    text = (text if len(text) < 600 else f"{text[:300]}\n{text[-300:]}").strip().lower()
-    excuse = next((kind for kind, pattern in _PATTERNS.items() if pattern.search(text)), None)
-    return None if excuse == INFRASTRUCTURE and _BAD_ARGUMENT.search(text) else excuse
+    if len(text) >= 2 * _CHARACTERS_AT_EACH_END:
+        text = f"{text[:_CHARACTERS_AT_EACH_END]}\n{text[-_CHARACTERS_AT_EACH_END:]}"
+    text = text.strip().lower()
+    if _PATTERNS[PERMISSION].search(text):
+        return PERMISSION
+    if _PATTERNS[INFRASTRUCTURE].search(text) and not _BAD_ARGUMENT.search(text):
+        return INFRASTRUCTURE
+    return None

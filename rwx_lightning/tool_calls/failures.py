@@ -6,16 +6,19 @@ from typing import Any
 
 from rwx_lightning.sessions.schema import Message, Session, ToolCall
 from rwx_lightning.sessions.values import as_text, decoded
+from rwx_lightning.tool_calls.parsing import without_result_tags
 
-Patterns = Mapping[str, re.Pattern[str] | None]  # By tool, and under "default" for the others.
+# The setting `error_pattern`: what a failure looks like, by tool. None means that no text of that tool is a failure.
+Patterns = Mapping[str, re.Pattern[str] | None]
+_OTHER_TOOLS = "default"  # The key of the pattern for the tools that have none of their own.
 
-# Set where `error_pattern` passed over an ordinary form, so that a later command without it does not mark the result.
+# A field of a result that looks failed, but that `error_pattern` let pass. Later commands then leave it unmarked too.
 OVERRIDDEN = "error_overridden"
 NO_FAILURE_SEEN = "error_pattern: no tool result has a status or looks like an error; say what one looks like."
 
 _LEADING_ERROR = re.compile(
     r"""
-    (?! (?i: \s*error: [ ]*(?:none|null|false|0)\s*$ ) )
+    (?! (?i: \s*error: [ ]*(?:none|null|false|0)\s*$ ) )  # Not `error: none`.
     [\s\[<(*#"'❌]{0,20}
     (?: (?i: (?:(?:tool|mcp|http|api|fatal|internal|unexpected|validation)[ _](?:use_|call[ _]|execution[ _])?)?error )
         (?! [\w/=-] | [.,]\w )  # Not `error.log`, `errors` or `error-free`.
@@ -31,28 +34,36 @@ _LEADING_ERROR = re.compile(
 )
 _TRACEBACK = "Traceback (most recent call last):"
 _LINES_AFTER_FRAMES = 4  # The exception's message, and a shell's note of the exit code.
-_MAY_REPORT = re.compile(r'rror|"success"|"ok"|[Ff]ail')
+_MAY_REPORT = re.compile(r'rror|"success"|"ok"|[Ff]ail')  # Most results are JSON, and few are worth parsing.
 _NOT_SET = ("", "none", "null", "false", "0", "ok", "success", "no error", "n/a")
 
 
 def looks_failed(text: str) -> bool:
-    """The ordinary forms: a leading `Error`, a JSON object whose `error` is set, and a traceback."""
-    text = text.removeprefix("<tool_response>").removesuffix("</tool_response>")
-    has_traceback = _TRACEBACK in text
-    if _LEADING_ERROR.match(text) or (has_traceback and _ends_in_traceback(text)):
+    """Whether a result has an ordinary form of failure: a leading `Error`, a traceback, or JSON that reports one."""
+    text = without_result_tags(text)
+    if _LEADING_ERROR.match(text):
         return True
-    # Most results are JSON, and few are worth parsing.
-    fields = decoded(text) if has_traceback or _MAY_REPORT.search(text) else None
+    if _TRACEBACK in text:
+        if _ends_in_traceback(text):
+            return True
+    elif not _MAY_REPORT.search(text):
+        return False
+    fields = decoded(text)
     return isinstance(fields, dict) and _reports_failure(fields)
 
 
 def _ends_in_traceback(text: str) -> bool:
-    """One in the middle of a text is more likely part of a log or a page that the tool fetched."""
-    before, found, after = text.rpartition(_TRACEBACK)
-    if not found or before.rpartition("\n")[2].lstrip().startswith(("{", "[{")):
+    """Whether a traceback starts or ends the text. One in the middle is likely part of a log that the tool fetched."""
+    before, heading, after = text.rpartition(_TRACEBACK)
+    if not heading:
         return False
-    unindented = [line for line in after.splitlines() if line[:1].strip()]
-    return text.lstrip().startswith(_TRACEBACK) or ("\n" in after and len(unindented) <= _LINES_AFTER_FRAMES)
+    line_before_heading = before.rpartition("\n")[2]
+    if line_before_heading.lstrip().startswith(("{", "[{")):  # It is a value in JSON, so its key decides.
+        return False
+    if text.lstrip().startswith(_TRACEBACK):
+        return True
+    unindented_lines = [line for line in after.splitlines() if line[:1].strip()]
+    return "\n" in after and len(unindented_lines) <= _LINES_AFTER_FRAMES
 
 
 def _reports_failure(fields: dict[str, Any]) -> bool:
@@ -64,8 +75,9 @@ def _reports_failure(fields: dict[str, Any]) -> bool:
         return True
     if fields.keys() == {"name", "content"}:  # Hermes wraps a result so.
         return looks_failed(as_text(fields["content"]))
-    streams = (fields.get(key) for key in ("stderr", "output", "traceback"))
-    return fields.get("status") == "error" or any(_ends_in_traceback(str(stream)) for stream in streams)
+    if fields.get("status") == "error":
+        return True
+    return any(_ends_in_traceback(str(fields.get(key))) for key in ("stderr", "output", "traceback"))
 
 
 def _is_set(error: Any) -> bool:
@@ -79,11 +91,18 @@ def _is_set(error: Any) -> bool:
 
 
 def _tool_of(call: ToolCall | None, result: Message) -> str:
-    return (call.function.name if call else result.name) or ""
+    if call:
+        return call.function.name
+    return result.name or ""
 
 
-def _pattern_for(patterns: Patterns, call: ToolCall | None, result: Message) -> re.Pattern[str] | None:
-    return patterns.get(_tool_of(call, result), patterns.get("default"))
+def _is_covered(tool: str, patterns: Patterns) -> bool:
+    """Whether `error_pattern` replaces the ordinary forms for this tool."""
+    return tool in patterns or _OTHER_TOOLS in patterns
+
+
+def _pattern_for(tool: str, patterns: Patterns) -> re.Pattern[str] | None:
+    return patterns.get(tool, patterns.get(_OTHER_TOOLS))
 
 
 def mark_failures(session: Session, patterns: Patterns) -> bool:
@@ -93,15 +112,20 @@ def mark_failures(session: Session, patterns: Patterns) -> bool:
         if result.is_error is not None:
             continue
         text = result.content or ""
-        has_failed = is_ordinary_failure = looks_failed(text) and not getattr(result, OVERRIDDEN, False)
-        if patterns.keys() & {"default", _tool_of(call, result)}:
-            pattern = _pattern_for(patterns, call, result)
+        tool = _tool_of(call, result)
+        is_ordinary_failure = looks_failed(text) and not getattr(result, OVERRIDDEN, False)
+        if _is_covered(tool, patterns):
+            pattern = _pattern_for(tool, patterns)
             has_failed = bool(pattern and pattern.search(text))
+        else:
+            has_failed = is_ordinary_failure
+
         if has_failed:
             result.is_error = True
+            has_changed = True
         elif is_ordinary_failure:
             setattr(result, OVERRIDDEN, True)
-        has_changed |= has_failed or is_ordinary_failure
+            has_changed = True
     return has_changed
 
 
@@ -110,12 +134,17 @@ def counted_results(session: Session, patterns: Patterns) -> list[tuple[ToolCall
 
     Where a session records its successes, a result with no status is unknown, unless `error_pattern` covers its tool.
     """
-    results = [(call, result) for _, call, result in session.results()]
-    counts_all = "default" not in patterns and not any(result.is_error is False for _, result in results)
-    return [
-        (call, result)
-        for call, result in results
-        if (counts_all and _tool_of(call, result) not in patterns)
-        or result.is_error is not None
-        or _pattern_for(patterns, call, result)
-    ]
+    results = list(session.results())
+    records_successes = any(result.is_error is False for _, _, result in results)
+    counted = []
+    for _, call, result in results:
+        tool = _tool_of(call, result)
+        if result.is_error is not None:
+            is_counted = True
+        elif _is_covered(tool, patterns):
+            is_counted = _pattern_for(tool, patterns) is not None
+        else:
+            is_counted = not records_successes
+        if is_counted:
+            counted.append((call, result))
+    return counted

@@ -1,4 +1,7 @@
-"""What a server left unparsed in a turn's text: its thinking and its calls. Text that only talks of them stays text."""
+"""Read what a server left unparsed in a message's text: thinking, tool calls and tool results.
+
+Text that only talks of them, such as "Cut at `</think>`", stays text.
+"""
 
 import json
 import re
@@ -8,9 +11,14 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.values import as_list
 
-_THINK, _THINK_END = "<think>", "</think>"
-CALL_TAG, _CALL_END = "<tool_call>", "</tool_call>"
+_THINK_TAG = "<think>"
+_THINK_END = "</think>"
+CALL_TAG = "<tool_call>"
+_CALL_END = "</tool_call>"
+RESULT_TAG = "<tool_response>"
+_RESULT_END = "</tool_response>"
 
 _TAGS_TRIED = 100  # Trying one scans the text before it, so all of them could take quadratic time.
 _NEARBY = 40  # The characters on each side of a tag that say how it is used.
@@ -19,23 +27,33 @@ _SENTENCE_GOES_ON = re.compile(r"[ \t]+[a-z]|[,.;:/)]")
 _WORD_END = re.compile(r"""[\w)\]}"'`*$]\Z""")
 _ANSWER_START = re.compile(r"""\Z|\r?\n|\w|<tool_call>|\[?\{\s*"|\*\*|#+ """)
 
-_BROKEN_CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"\\]*)"\s*,\s*"(?:arguments|parameters)"\s*:\s*(.*)', re.DOTALL)
+_BROKEN_CALL = re.compile(
+    r'\s*\{\s*"name"\s*:\s*"(?P<name>[^"\\]*)"\s*,\s*"(?:arguments|parameters)"\s*:\s*(?P<arguments>.*)', re.DOTALL
+)
 _JSON_START = re.compile(r'(?:\[\s*)?\{\s*"(?:name|arguments|parameters|id|type)"')
 _FENCE = re.compile(r"```(?:json)?")
 
 
 class WrittenCalls(NamedTuple):
+    """A turn's text, taken apart into its calls and its other words."""
+
     words: str  # Whatever stood before, between and after the calls.
-    calls: list[Json]
+    calls: list[Json]  # Each has a `name` and `arguments`.
+
+
+def _line_before(text: str, position: int) -> str:
+    line_start = text.rfind("\n", 0, position) + 1
+    return text[line_start:position]
 
 
 def _is_in_code(text: str, position: int) -> bool:
-    """Inside a fenced block, or between backticks on one line."""
-    if text.count("```", 0, position) % 2 and text.find("```", position) >= 0:
+    """Whether the position is inside a fenced block, or between backticks on one line."""
+    is_fence_open = text.count("```", 0, position) % 2 == 1
+    if is_fence_open and text.find("```", position) >= 0:
         return True
-    line_start = text.rfind("\n", 0, position) + 1
+    is_backtick_open = _line_before(text, position).count("`") % 2 == 1
     rest_of_line = text[position:].partition("\n")[0]
-    return text.count("`", line_start, position) % 2 == 1 and "`" in rest_of_line
+    return is_backtick_open and "`" in rest_of_line
 
 
 def _ends_thinking(text: str, tag: re.Match[str]) -> bool:
@@ -50,19 +68,33 @@ def _ends_thinking(text: str, tag: re.Match[str]) -> bool:
 
 
 def thinking_length(text: str, may_be_open: bool = True) -> int:
-    """How much of the text is thinking, with its tags. If it `may_be_open`, the prompt may have held the first tag."""
-    tags = list(islice(re.finditer(_THINK_END, text), _TAGS_TRIED))
-    end = next((tag.end() for tag in tags if _ends_thinking(text, tag)), 0)
-    if text.lstrip().startswith(_THINK):
-        return end or (tags[0].end() if tags else len(text))
-    return end if may_be_open and _THINK not in text[:end] else 0
+    """How many characters at the start of the text are thinking, with its tags.
+
+    Some templates write `<think>` into the prompt, so that the text has only `</think>`. `may_be_open` allows for that.
+    """
+    if "think>" not in text:
+        return 0
+    is_opened = text.lstrip().startswith(_THINK_TAG)
+    if not (is_opened or may_be_open):
+        return 0
+    closing_tags = list(islice(re.finditer(_THINK_END, text), _TAGS_TRIED))
+    for tag in closing_tags:
+        if _ends_thinking(text, tag):
+            opens_in_mid_text = not is_opened and _THINK_TAG in text[: tag.end()]
+            return 0 if opens_in_mid_text else tag.end()
+    if not is_opened:
+        return 0
+    if closing_tags:
+        return closing_tags[0].end()
+    return len(text)  # The turn was cut off in mid-thought.
 
 
-def without_tags(thinking: str) -> str:
-    return thinking.lstrip().removeprefix(_THINK).removesuffix(_THINK_END).strip("\n")
+def without_thinking_tags(thinking: str) -> str:
+    return thinking.lstrip().removeprefix(_THINK_TAG).removesuffix(_THINK_END).strip("\n")
 
 
 def _as_call(value: Any) -> Json | None:
+    """The value as a call with a `name` and `arguments`, or None if it is not one."""
     if not (isinstance(value, dict) and isinstance(value.get("name"), str)):
         return None
     if value.get("arguments") is None:
@@ -71,12 +103,14 @@ def _as_call(value: Any) -> Json | None:
 
 
 def written_call(text: str) -> Json | None:
-    """A call written as `{"name": ..., "arguments": ...}`. Broken arguments are kept as they are."""
+    """Read a call that is written as `{"name": ..., "arguments": ...}`. Broken arguments are kept as they are."""
     try:
         return _as_call(from_json(text))
     except ValueError:
-        match = _BROKEN_CALL.match(text)
-        return {"name": match[1], "arguments": match[2].rstrip().removesuffix("}")} if match else None
+        broken = _BROKEN_CALL.match(text)
+    if broken is None:
+        return None
+    return {"name": broken["name"], "arguments": broken["arguments"].rstrip().removesuffix("}")}
 
 
 def _is_json(text: str) -> bool:
@@ -88,21 +122,29 @@ def _is_json(text: str) -> bool:
 
 
 def _joined(texts: list[str]) -> str:
-    return "\n".join(filter(None, [texts[0].rstrip(), *map(str.strip, texts[1:])]))
+    """The texts around a turn's calls, one a line. The first keeps the white space that the turn began with."""
+    opening, *later = texts
+    lines = [opening.rstrip(), *map(str.strip, later)]
+    return "\n".join(line for line in lines if line)
 
 
 def tagged_calls(text: str) -> WrittenCalls | None:
-    """The calls between `<tool_call>` tags. None unless every tag holds one.
+    """Read the calls between `<tool_call>` tags. Returns None unless every tag holds one.
 
     A call that was cut off stays text, since a template would finish it with tokens that the model never wrote.
     """
-    if _CALL_END not in text and _is_json(text.partition(CALL_TAG)[2]):
+    _, _, after_first_tag = text.partition(CALL_TAG)
+    if _CALL_END not in text and _is_json(after_first_tag):
         text += _CALL_END  # The server stopped at this tag, and left it out.
     opening, *blocks = text.split(CALL_TAG)
-    texts, calls = [opening], []
+    texts = [opening]
+    calls = []
     for block in blocks:
-        inside, is_closed, after = block.rpartition(_CALL_END)
-        if not is_closed or _CALL_END in inside or (call := written_call(inside.rstrip())) is None:
+        if block.count(_CALL_END) != 1:
+            return None
+        inside, after = block.split(_CALL_END)
+        call = written_call(inside.rstrip())
+        if call is None:
             return None
         calls.append(call)
         texts.append(after)
@@ -110,44 +152,69 @@ def tagged_calls(text: str) -> WrittenCalls | None:
 
 
 def is_meant_as_call(text: str, is_last: bool) -> bool:
-    """Of a text with a tag that no result answers. Unless the log stops there, nothing ran it."""
+    """Whether a text with a `<tool_call>` that no result answers makes a call, rather than showing one.
+
+    It does if it ends with the call. With words after the call, it does only if the log stops at this turn (`is_last`),
+    which explains why there is no result.
+    """
     if text.rstrip().endswith(_CALL_END):
         return True
+    if not is_last or _CALL_END not in text:
+        return False
     start = text.index(CALL_TAG)
-    starts_line = not text[:start].rpartition("\n")[2].strip()
-    return is_last and starts_line and _CALL_END in text and not _is_in_code(text, start)
+    starts_line = not _line_before(text, start).strip()
+    return starts_line and not _is_in_code(text, start)
 
 
 def bare_calls(text: str) -> WrittenCalls:
-    """The calls that stand as JSON in a text that is known to hold some."""
+    """Read the calls that stand as JSON, with no tags, in a text that is known to hold some."""
     texts: list[str] = []
     calls: list[Json] = []
-    read = searched = 0
-    while match := _JSON_START.search(text, searched):
-        found, searched = _calls_at(text, match.start())
-        if found:
-            texts.append(text[read : match.start()])
-            calls += found
-            read = searched
-    texts.append(text[read:])
-    return WrittenCalls(_joined([_FENCE.sub("", words) for words in texts]), calls)
+    words_start = 0
+    search_start = 0
+    while json_start := _JSON_START.search(text, search_start):
+        calls_here, json_end = _calls_at(text, json_start.start())
+        if calls_here:
+            texts.append(text[words_start : json_start.start()])
+            calls += calls_here
+            words_start = json_end
+        search_start = json_end
+    texts.append(text[words_start:])
+    unfenced = [_FENCE.sub("", words) for words in texts]
+    return WrittenCalls(_joined(unfenced), calls)
 
 
 def _calls_at(text: str, start: int) -> tuple[list[Json], int]:
-    """The calls that the JSON at `start` is, if any, and where it ends. Broken JSON runs to the end of the text."""
+    """The calls that the JSON at `start` holds, and where it ends. Broken JSON runs to the end of the text."""
     try:
         value, end = json.JSONDecoder().raw_decode(text, start)
+        is_broken = text.startswith("}", end)  # It has a bracket too many.
     except (ValueError, RecursionError):
-        value, end = None, start
-    if value is None or text.startswith("}", end):
-        broken = written_call(text[start:].rstrip())
-        return [broken] if broken else [], len(text)
-    listed = value if isinstance(value, list) else [value]
-    is_whole_text = not text[:start].strip() and not text[end:].strip()
-    # Among words, an object with just a name may be anything.
-    calls = [_as_call(one) for one in listed if is_whole_text or _has_arguments(one)]
-    return [call for call in calls if call], end
+        is_broken = True
+    if is_broken:
+        call = written_call(text[start:].rstrip())
+        if call is None:
+            return [], len(text)
+        return [call], len(text)
+
+    candidates = as_list(value)
+    is_among_words = text[:start].strip() or text[end:].strip()
+    if is_among_words:  # There, an object with just a name may be anything.
+        candidates = list(filter(_has_arguments, candidates))
+    return [call for call in map(_as_call, candidates) if call], end
 
 
 def _has_arguments(value: Any) -> bool:
     return isinstance(value, dict) and ("arguments" in value or "parameters" in value)
+
+
+def tagged_results(text: str) -> list[str] | None:
+    """Split a text into the results between its `<tool_response>` tags. Returns None if it has no such result."""
+    if _RESULT_END not in text:
+        return None
+    parts = re.split(f"{RESULT_TAG}|{_RESULT_END}", text)
+    return [part.strip("\n") for part in parts if part.strip()]
+
+
+def without_result_tags(text: str) -> str:
+    return text.removeprefix(RESULT_TAG).removesuffix(_RESULT_END)

@@ -17,6 +17,7 @@ Argument = tuple[str, str]  # A tool's name, and the argument's.
 SESSIONS_TO_LEARN_FROM = 10_000  # The first of a log. This bounds the time of a pass that runs on one core.
 
 _WORD = re.compile(r"\w+")
+_UNKNOWN_TOOL = ""  # The source of a result that answers no call.
 _NEARLY_ALWAYS = 0.8
 _MIN_CALLS = 2  # One match may be chance.
 _SHORTEST_NUMBER = 3  # Digits. A shorter number turns up in any text.
@@ -34,18 +35,25 @@ def texts_of(value: Any) -> Iterator[str]:
 
 
 class Told:
-    """The words that a session has shown the agent so far, by who said them. Its own words and errors are not there."""
+    """The words that a session has shown the agent so far, by who said them.
+
+    The agent's own words are left out, and so are errors, which often repeat a value that the agent made up.
+    """
 
     def __init__(self) -> None:
         self._by_people: set[str] = set()
         self._by_tool: dict[str, set[str]] = defaultdict(set)
 
     def hear(self, message: Message, call: Function | None = None) -> None:
-        """`call` is the one that a result answers."""
+        """Add a message's words. If it is a tool's result, `call` is the call that it answers."""
         if message.role == "assistant" or message.is_error:
             return
-        words = self._by_tool[call.name if call else ""] if message.role == "tool" else self._by_people
-        words.update(_words(message.content or ""))
+        words = _words(message.content or "")
+        if message.role == "tool":
+            tool = call.name if call else _UNKNOWN_TOOL
+            self._by_tool[tool].update(words)
+        else:
+            self._by_people.update(words)
 
     def by_people(self, text: str) -> bool:
         return _words(text) <= self._by_people
@@ -55,7 +63,10 @@ class Told:
         return [tool for tool, given in self._by_tool.items() if words <= given]
 
     def holds(self, text: str) -> bool:
-        return bool(_words(text) and (self.by_people(text) or self.tools_that_gave(text)))
+        """Whether the people, or any one tool, gave every word of the text."""
+        if not _words(text):
+            return False
+        return self.by_people(text) or bool(self.tools_that_gave(text))
 
     def has_result_of(self, tool: str) -> bool:
         return tool in self._by_tool
@@ -77,6 +88,8 @@ def replay(session: Session) -> Iterator[tuple[int, Message, Told]]:
 
 @dataclass
 class _Tally:
+    """Where the values of one argument came from."""
+
     values: int = 0
     copied: int = 0  # From anywhere in the conversation.
     by_tool: Counter[str] = field(default_factory=Counter)  # From a tool's result, and said by no person.
@@ -86,7 +99,7 @@ class _Tally:
 
 
 class Suppliers:
-    """It keeps the names of tools and arguments, and no value."""
+    """Counts where each argument's values come from. It keeps the names of tools and arguments, but no value."""
 
     def __init__(self, sessions: Iterable[Session] = ()) -> None:
         self._tallies: dict[Argument, _Tally] = defaultdict(_Tally)
@@ -101,11 +114,13 @@ class Suppliers:
                     self._count(call.function, told)
 
     def _count(self, call: Function, told: Told) -> None:
-        for argument, value in (json_object(call.arguments) or {}).items():
+        arguments = json_object(call.arguments) or {}
+        for argument, value in arguments.items():
             for text in texts_of(value):
                 tally = self._tallies[call.name, argument]
                 tally.values += 1
-                tally.copied += told.holds(text)
+                if told.holds(text):
+                    tally.copied += 1
                 if not told.by_people(text):
                     tally.by_tool.update(told.tools_that_gave(text))
 
@@ -113,7 +128,7 @@ class Suppliers:
         """The tool whose results nearly always hold this argument's values."""
         tally = self._tallies.get((tool, argument), _Tally())
         for supplier, count in tally.by_tool.most_common():
-            if supplier not in (tool, "") and tally.is_nearly_all(count):
+            if supplier not in (tool, _UNKNOWN_TOOL) and tally.is_nearly_all(count):
                 return supplier
         return None
 

@@ -12,8 +12,11 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from rwx_lightning.sessions.schema import Function, Json, Session
-from rwx_lightning.sessions.values import json_object
+from rwx_lightning.sessions.tool_schemas import parameters_by_name
+from rwx_lightning.sessions.values import as_list, json_object
+from rwx_lightning.tool_calls.dialects import standard_schema
 
+# A schema with one of these keywords may allow arguments that its `properties` do not list.
 _MAY_ADD_PROPERTIES = {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas"}
 _BOUNDS = {
     "minimum": "at least {}",
@@ -26,6 +29,7 @@ _BOUNDS = {
     "minItems": "at least {} items long",
     "maxItems": "at most {} items long",
 }
+_LONGEST_SCHEMA_IN_HINT = 300  # Characters.
 
 Place = Sequence[str | int]  # The keys and indices that lead to a value in a call's arguments.
 
@@ -38,10 +42,17 @@ class Quote(NamedTuple):
 
 
 class Fault(NamedTuple):
+    """One wrong choice in a call, with the hint that would have prevented it."""
+
     kind: str
-    hints: tuple[str, ...]  # Wordings of one hint. None repeats the wrong value, which a small model would copy.
+    hints: tuple[str, ...]  # Wordings of one hint. They never repeat the wrong value, which a small model would copy.
     quote: Quote
-    argument: str | None = None
+    argument: str | None = None  # The top-level argument whose value is wrong, if the fault is in one.
+
+
+def in_text_order(faults: list[Fault]) -> list[Fault]:
+    """The earlier a fault is in its call, the more text follows it."""
+    return sorted(faults, key=lambda fault: len(fault.quote.rest), reverse=True)
 
 
 def _dumped(value: Any) -> str:
@@ -49,39 +60,14 @@ def _dumped(value: Any) -> str:
 
 
 def listed(values: Iterable[Any], last: str = "or") -> str:
-    *others, final = [_dumped(value) for value in values] or ["nothing"]
-    return f"{', '.join(others)} {last} {final}" if others else final
-
-
-def quote_name(call: Function) -> Quote:
-    return Quote(call.name if call.name.strip() else '""', call.arguments)
-
-
-def quote_value(arguments: Json, place: Place) -> Quote:
-    value: Any = arguments
-    rest = ""
-    for step in place:
-        if isinstance(value, dict):
-            keys = list(value)
-            later: Any = {key: value[key] for key in keys[keys.index(step) + 1 :]}
-        else:
-            later = value[int(step) + 1 :]
-        rest = _dumped(later)[1:] + rest
-        value = value[step]
-    is_text = isinstance(value, str) and value.strip()
-    return Quote(value if is_text else _dumped(value), rest)
-
-
-def _quote_broken(text: str) -> Quote:
-    """From the character that a parser stops at. Valid JSON that is no object went wrong at its first."""
-    try:
-        json.loads(text)
-    except json.JSONDecodeError as error:
-        return Quote(text[min(error.pos, len(text.rstrip()) - 2) :].strip(), "")
-    except (ValueError, RecursionError):
-        pass
-    text = text.strip()
-    return Quote(text[:2], text[2:])
+    """The values as a hint names them: `"low", "medium" or "high"`."""
+    texts = [_dumped(value) for value in values]
+    if not texts:
+        return "nothing"
+    *others, final = texts
+    if not others:
+        return final
+    return f"{', '.join(others)} {last} {final}"
 
 
 def calling(tool: str) -> tuple[str, ...]:
@@ -89,155 +75,262 @@ def calling(tool: str) -> tuple[str, ...]:
     return f"Call {tool} now.", f'Your next call must start with {{"name": "{tool}"'
 
 
-def _standard(schema: Any) -> Any:
-    """JSON Schema, from the dialects of OpenAPI 3.0 and Gemini."""
-    if not isinstance(schema, dict):
-        return list(map(_standard, schema)) if isinstance(schema, list) else schema
-    own = {key: value if key in ("enum", "const") else _standard(value) for key, value in schema.items()}
-    if isinstance(own.get("type"), str):
-        own["type"] = own["type"].lower()
-    for key, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(own.get(key), bool) and own.pop(key) and bound in own:
-            own[key] = own.pop(bound)
-    if isinstance(own.get("multipleOf"), float):  # In binary, 19.99 is no multiple of 0.01.
-        del own["multipleOf"]
-    if isinstance(own.get("required"), bool):
-        del own["required"]
-    if own.get("nullable") is True:
-        return {"anyOf": [own | {"nullable": False}, {"type": "null"}]}
-    return own
+def quote_name(call: Function) -> Quote:
+    if not call.name.strip():
+        return Quote('""', call.arguments)
+    return Quote(call.name, call.arguments)
+
+
+def quote_value(arguments: Json, place: Place) -> Quote:
+    """Quote the value at `place`. In `{"days": 6, "pages": 7}`, that of `days` is `6`, with the rest `"pages": 7}`."""
+    value: Any = arguments
+    rest = ""
+    for step in place:
+        later_items: Any
+        if isinstance(value, dict):
+            keys = list(value)
+            later_keys = keys[keys.index(step) + 1 :]
+            later_items = {key: value[key] for key in later_keys}
+        else:
+            later_items = value[int(step) + 1 :]
+        rest = _dumped(later_items)[1:] + rest  # Their opening bracket came before the value.
+        value = value[step]
+    if isinstance(value, str) and value.strip():
+        return Quote(value, rest)
+    return Quote(_dumped(value), rest)
+
+
+def _quote_broken(text: str) -> Quote:
+    """Quote arguments that are no JSON object, from the character that a parser stops at."""
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        last_two_characters = len(text.rstrip()) - 2  # Where the text was cut off, the parser stops after its end.
+        start = min(error.pos, last_two_characters)
+        return Quote(text[start:].strip(), "")
+    except (ValueError, RecursionError):
+        pass
+    text = text.strip()  # Valid JSON that is no object went wrong at its start.
+    return Quote(text[:2], text[2:])
 
 
 class Toolbox:
     """A session's tools, ready to check calls against."""
 
     def __init__(self, tools: list[Json]) -> None:
-        functions = [tool.get("function") or tool.get("custom") or tool for tool in tools]
-        self.schemas = {function["name"]: function.get("parameters") for function in functions if "name" in function}
+        self.schemas = parameters_by_name(tools)
         self._validator = lru_cache(maxsize=None)(self._make_validator)
 
-    def _make_validator(self, name: str) -> Any:
-        kind = validators.validator_for(schema := _standard(self.schemas[name] or {}), Draft202012Validator)
+    def _make_validator(self, tool: str) -> Any:
+        """None if the tool is unknown, or its schema is not valid itself."""
+        if tool not in self.schemas:
+            return None
+        schema = standard_schema(self.schemas[tool] or {})
+        validator_class = validators.validator_for(schema, Draft202012Validator)
         try:
-            kind.check_schema(schema)
+            validator_class.check_schema(schema)
         except SchemaError:
             return None
-        return kind(schema, registry=Registry())  # An empty registry fetches no `$ref`.
+        return validator_class(schema, registry=Registry())  # An empty registry fetches no `$ref`.
 
     def required(self, tool: str) -> list[str]:
-        validator = self._validator(tool) if tool in self.schemas else None
-        return list(validator.schema.get("required", ())) if validator else []
+        validator = self._validator(tool)
+        if validator is None:
+            return []
+        return list(validator.schema.get("required", ()))
 
     def argument_schema(self, tool: str, argument: str) -> Json:
-        """Empty where the tool's schema says nothing of the argument."""
-        schema: Any = self.schemas.get(tool)
-        for key in ("properties", argument):
-            schema = schema.get(key) if isinstance(schema, dict) else None
-        return schema if isinstance(schema, dict) else {}
+        """The schema of one argument. It is empty where the tool's schema says nothing of the argument."""
+        schema = self.schemas
+        for key in (tool, "properties", argument):
+            inner = schema.get(key)
+            if not isinstance(inner, dict):
+                return {}
+            schema = inner
+        return schema
 
     def faults(self, call: Function, failed: bool = False) -> list[Fault]:
-        """In the order of the call's text.
+        """The ways that a call breaks its tool's schema, in the order of the call's text.
 
         Most schemas do not forbid further arguments, so one counts as a fault only if the call `failed`.
         """
-        name = call.name
-        if self.schemas and name not in self.schemas:
-            tools = listed(self.schemas)
-            hints: tuple[str, ...] = f"Call only a tool that exists: {tools}.", f"The tools are {tools}."
-            return [Fault("unknown tool", hints, quote_name(call))]
+        if self.schemas and call.name not in self.schemas:
+            return [_unknown_tool(call, self.schemas)]
         arguments = json_object(call.arguments)
         if arguments is None:
-            if name in self.schemas and self.schemas[name] is None:  # It may take free text.
+            may_take_free_text = call.name in self.schemas and self.schemas[call.name] is None
+            if may_take_free_text:
                 return []
-            hints = (
-                f"Write the arguments of {name} as one valid JSON object, with double quotes and every bracket closed.",
-                f'Write "arguments": {{ and go on with the fields of {name}. They are an object, not a string.',
-            )
-            return [Fault("broken JSON", hints, _quote_broken(call.arguments))]
-        faults = self._against_schema(name, arguments, failed)
-        # Told only which arguments the named tool takes, a model learns to call that tool more.
-        if any(fault.kind == "unknown argument" for fault in faults) and (meant := self._only_tool_for(arguments)):
-            return [Fault("wrong tool", calling(meant), quote_name(call))]
-        return sorted(faults, key=lambda fault: -len(fault.quote.rest))
+            return [_broken_json(call)]
+        faults = self._against_schema(call.name, arguments, failed)
+        if any(fault.kind == "unknown argument" for fault in faults):
+            # Told only which arguments the named tool takes, a model learns to call that tool more.
+            meant_tool = self._only_tool_for(arguments)
+            if meant_tool:
+                return [Fault("wrong tool", calling(meant_tool), quote_name(call))]
+        return in_text_order(faults)
 
     def _only_tool_for(self, arguments: Json) -> str | None:
-        takers = [
+        """The one tool that has all of these arguments, if it also accepts their values."""
+        candidates = [
             name
             for name, schema in self.schemas.items()
             if isinstance(schema, dict) and arguments.keys() <= set(schema.get("properties") or ())
         ]
-        if len(takers) != 1:
+        if len(candidates) != 1:
             return None
-        faults = self._against_schema(takers[0], arguments, False)
-        return takers[0] if all(fault.kind == "missing argument" for fault in faults) else None
+        (tool,) = candidates
+        faults = self._against_schema(tool, arguments, failed=False)
+        if all(fault.kind == "missing argument" for fault in faults):
+            return tool
+        return None
 
-    def _against_schema(self, name: str, arguments: Json, failed: bool) -> list[Fault]:
-        if name not in self.schemas or not (validator := self._validator(name)):
+    def _against_schema(self, tool: str, arguments: Json, failed: bool) -> list[Fault]:
+        validator = self._validator(tool)
+        if validator is None:
             return []
-        if failed and validator.schema.get("properties") and not _MAY_ADD_PROPERTIES & validator.schema.keys():
+        if failed and _lists_every_argument(validator.schema):
             validator = validator.evolve(schema={"additionalProperties": False} | validator.schema)
         try:
             errors = list(validator.iter_errors(arguments))
         except (Unresolvable, re.error, RecursionError):
             return []
-        return list(dict.fromkeys(_explained(name, arguments, error, validator.schema) for error in errors))
+        faults = [_explained(tool, arguments, error, validator.schema) for error in errors]
+        return list(dict.fromkeys(faults))  # Several errors can come to the same fault.
+
+
+def _lists_every_argument(schema: Json) -> bool:
+    return bool(schema.get("properties")) and _MAY_ADD_PROPERTIES.isdisjoint(schema)
+
+
+def _unknown_tool(call: Function, names: Iterable[str]) -> Fault:
+    tools = listed(names)
+    hints = f"Call only a tool that exists: {tools}.", f"The tools are {tools}."
+    return Fault("unknown tool", hints, quote_name(call))
+
+
+def _broken_json(call: Function) -> Fault:
+    hints = (
+        f"Write the arguments of {call.name} as one valid JSON object, with double quotes and every bracket closed.",
+        f'Write "arguments": {{ and go on with the fields of {call.name}. They are an object, not a string.',
+    )
+    return Fault("broken JSON", hints, _quote_broken(call.arguments))
+
+
+class _Violation(NamedTuple):
+    """A value in a call's arguments that breaks one rule of its schema."""
+
+    tool: str
+    arguments: Json
+    place: Place
+    value: Any
+    schema: Json  # That of the value, not of the whole call.
+    rule: Any  # The keyword that it breaks, such as "type".
+
+    def value_name(self) -> str:
+        """The place as a hint names it, such as `flights[0].date`. It is empty for the arguments as a whole."""
+        name = ""
+        for step in self.place:
+            name += f"[{step}]" if isinstance(step, int) else f".{step}"
+        return name.removeprefix(".")
+
+    def object_name(self) -> str:
+        """What a hint calls the value when it is an object that lacks a key, or has one too many."""
+        if self.value_name():
+            return f"{self.value_name()} in {self.tool}"
+        return self.tool
+
+
+def _explained(tool: str, arguments: Json, error: ValidationError, tool_schema: Json) -> Fault:
+    # Pydantic writes an optional value as a choice between it and null. The error to explain is the value's.
+    inner_errors = [inner for inner in error.context or [] if inner.validator_value != "null"]
+    choices = {tuple(inner.relative_schema_path)[:1] for inner in inner_errors}
+    if len(choices) == 1:
+        return _explained(tool, arguments, inner_errors[0], tool_schema)
+
+    schema = error.schema if isinstance(error.schema, dict) else {"not": {}}  # The schema `false` allows nothing.
+    violation = _Violation(tool, arguments, list(error.absolute_path), error.instance, schema, error.validator)
+    if violation.rule == "required":
+        return _missing_argument(violation)
+    if violation.rule == "additionalProperties":
+        return _unknown_argument(violation)
+    return _wrong_value(violation, tool_schema)
+
+
+def _missing_argument(violation: _Violation) -> Fault:
+    required = violation.schema["required"]
+    missing = [key for key in required if key not in violation.value]
+    naming_the_missing = f"{violation.object_name()} requires {listed(missing, 'and')}."
+
+    # Told only of the missing one, a small model skips the others.
+    outline = ", ".join(f"{_dumped(key)}: ..." for key in required)
+    if violation.value_name():
+        naming_all = f"Give {violation.object_name()} as {{{outline}}}"
+    else:
+        naming_all = f"Call {violation.tool} with {{{outline}}}"
+
+    whole_object = quote_value(violation.arguments, violation.place)
+    ending = Quote(whole_object.span[-2:], whole_object.rest)  # The wrong choice was to end the object too soon.
+    return Fault("missing argument", (naming_the_missing, naming_all), ending)
+
+
+def _unknown_argument(violation: _Violation) -> Fault:
+    known = violation.schema.get("properties", {})
+    hints = (
+        f"{violation.object_name()} takes only {listed(known, 'and')}.",
+        f"Pass {violation.tool} nothing but {listed(known)}.",
+    )
+    key = next(key for key in violation.value if key not in known)
+    span = key if key.strip() else _dumped(key)
+    after_value = quote_value(violation.arguments, [*violation.place, key]).rest
+    return Fault("unknown argument", hints, Quote(span, _dumped(violation.value[key]) + after_value))
+
+
+def _wrong_value(violation: _Violation, tool_schema: Json) -> Fault:
+    kind, wanted = _requirement(violation.schema, violation.rule)
+    wanted_value = wanted if kind == "enum" else f"a value {wanted}"
+    name = violation.value_name() or "the arguments"
+    argument = str(violation.place[0]) if violation.place else None
+
+    or_omit = ""
+    if len(violation.place) == 1 and argument not in tool_schema.get("required", []):
+        or_omit = " It is optional, so you may leave it out."
+    hints = (
+        f"In the {violation.tool} call, {name} must be {wanted}.{or_omit}",
+        f'When you call {violation.tool}, set "{name}" to {wanted_value}.{or_omit}',
+    )
+    return Fault(kind, hints, quote_value(violation.arguments, violation.place), argument)
+
+
+def _requirement(schema: Json, broken_rule: Any) -> tuple[str, str]:
+    """The kind of the fault, and the words that complete "the value must be ..."."""
+    if "enum" in schema or "const" in schema:
+        return "enum", listed(schema.get("enum") or [schema.get("const")])
+    if broken_rule == "type":
+        return "type", "of type " + " or ".join(as_list(schema["type"]))
+    if broken_rule == "pattern":
+        return "format", "written exactly as the conversation or the tool's description has it"
+    if broken_rule in _BOUNDS:
+        bounds = [wording.format(schema[rule]) for rule, wording in _BOUNDS.items() if rule in schema]
+        return "range", " and ".join(bounds)
+    schema_text = _dumped(_without_patterns(schema))
+    return "schema", f"as in {schema_text[:_LONGEST_SCHEMA_IN_HINT]}"
 
 
 def _without_patterns(schema: Any) -> Any:
     """Shown a regular expression, a small model writes it as the value."""
     if isinstance(schema, dict):
         return {key: _without_patterns(value) for key, value in schema.items() if "pattern" not in key}
-    return list(map(_without_patterns, schema)) if isinstance(schema, list) else schema
-
-
-def _explained(tool: str, arguments: Json, error: ValidationError, schema: Json) -> Fault:
-    # Pydantic writes an optional value as a choice between it and null.
-    choices = [inner for inner in error.context or [] if inner.validator_value != "null"]
-    if len({tuple(inner.relative_schema_path)[:1] for inner in choices}) == 1:
-        return _explained(tool, arguments, choices[0], schema)
-    path, rule = list(error.absolute_path), error.validator
-    own: Any = error.schema if isinstance(error.schema, dict) else {"not": {}}
-    given: Any = error.instance
-    quote = quote_value(arguments, path)
-    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
-    owner = f"{place} in {tool}" if place else tool
-    if rule == "required":
-        missing = [key for key in own["required"] if key not in given]
-        # Told only of the missing one, a small model skips the others.
-        outline = ", ".join(f"{_dumped(key)}: ..." for key in own["required"])
-        whole = f"Give {owner} as {{{outline}}}" if place else f"Call {tool} with {{{outline}}}"
-        ending = Quote(quote.span[-2:], quote.rest)  # An argument is missing where the object ends too soon.
-        return Fault("missing argument", (f"{owner} requires {listed(missing, 'and')}.", whole), ending)
-    if rule == "additionalProperties":
-        known = own.get("properties", {})
-        hints = f"{owner} takes only {listed(known, 'and')}.", f"Pass {tool} nothing but {listed(known)}."
-        unknown = next(key for key in given if key not in known)
-        after_key = _dumped(given[unknown]) + quote_value(arguments, [*path, unknown]).rest
-        return Fault("unknown argument", hints, Quote(unknown if unknown.strip() else _dumped(unknown), after_key))
-
-    if "enum" in own or "const" in own:
-        kind, wanted = "enum", listed(own.get("enum") or [own.get("const")])
-    elif rule == "type":
-        kind, wanted = "type", "of type " + " or ".join(own["type"] if isinstance(own["type"], list) else [own["type"]])
-    elif rule == "pattern":
-        kind, wanted = "format", "written exactly as the conversation or the tool's description has it"
-    elif rule in _BOUNDS:
-        kind, wanted = "range", " and ".join(form.format(own[key]) for key, form in _BOUNDS.items() if key in own)
-    else:
-        kind, wanted = "schema", f"as in {_dumped(_without_patterns(own))[:300]}"
-    is_optional = len(path) == 1 and path[0] not in schema.get("required", [])
-    place, or_omit = place or "the arguments", " It is optional, so you may leave it out." * is_optional
-    hints = (
-        f"In the {tool} call, {place} must be {wanted}.{or_omit}",
-        f'When you call {tool}, set "{place}" to {"a value " * (kind != "enum")}{wanted}.{or_omit}',
-    )
-    return Fault(kind, hints, quote, str(path[0]) if path else None)
+    if isinstance(schema, list):
+        return [_without_patterns(item) for item in schema]
+    return schema
 
 
 @lru_cache(maxsize=64)
-def _toolbox(tools: bytes) -> Toolbox:
-    return Toolbox(from_json(tools) or [])
+def _toolbox(tools_json: bytes) -> Toolbox:
+    return Toolbox(from_json(tools_json) or [])
 
 
 def toolbox(session: Session) -> Toolbox:
+    """Sessions with the same tools share one toolbox, since its validators are slow to build."""
     return _toolbox(to_json(session.tools))

@@ -10,7 +10,7 @@ import pytest
 from pyarrow import parquet
 
 from rwx_lightning import convert as command
-from rwx_lightning.logs import sources
+from rwx_lightning.logs import json_documents
 from rwx_lightning.logs.reader import Reader
 from tests import log_samples
 from tests.commands import in_process, program, refusal, rows
@@ -273,7 +273,7 @@ def test_a_users_own_reader(convert):
 def test_a_bad_record_is_named_and_leaves_the_output_as_it_was(
     convert, tmp_path, capsys, monkeypatch, name, text, named
 ):
-    monkeypatch.setattr(sources, "MAX_DOCUMENT_CHARACTERS", 2**21)
+    monkeypatch.setattr(json_documents, "MAX_DOCUMENT_CHARACTERS", 2**21)
     (tmp_path / name).write_text(text)
     (tmp_path / "out.jsonl").write_text("earlier")
     assert named in refusal(partial(convert, name), capsys)

@@ -16,6 +16,7 @@ _TIME_KEYS = ("timestamp", "start_time", "startTime", "created_at", "createdAt",
 _REQUEST_KEYS = ("request", "request_body", "body")
 _RESPONSE_KEYS = ("choices", "output", "usage", "id", "incomplete_details")
 _PARAMETER_KEYS = ("model_parameters", "modelParameters", "optional_params", "invocation_params")
+_REPLY_KEYS = {"choices", "output", "role", "content", "error"}  # The body of any API's response has one of these.
 
 
 def matches(record: Json) -> bool:
@@ -23,10 +24,14 @@ def matches(record: Json) -> bool:
 
 
 def _find(record: Json, keys: tuple[str, ...]) -> Any:
-    metadata = record.get("metadata")
-    places = (record, metadata) if isinstance(metadata, dict) else (record,)
-    values = [place[key] for place in places for key in keys if place.get(key, "") != ""]
-    return next((value for value in values if type(value) in (str, int, float)), None)
+    """The first text or number under one of the keys, in the record or else in its metadata."""
+    for place in (record, record.get("metadata")):
+        if not isinstance(place, dict):
+            continue
+        for key in keys:
+            if key in place and type(place[key]) in (str, int, float) and place[key] != "":
+                return place[key]
+    return None
 
 
 def time_of(record: Json) -> Any:
@@ -37,74 +42,97 @@ def user_of(record: Json) -> Any:
     return _find(record, _USER_KEYS)
 
 
-def tools_in_parameters(record: Json) -> Any:
-    """Gateways such as LiteLLM log the schemas among the request's other parameters."""
-    places = (decoded(record.get(key)) for key in _PARAMETER_KEYS)
-    return next(filter(None, (take(place, "tools", "functions") for place in places if isinstance(place, dict))), None)
-
-
 def session_id(record: Json) -> str | None:
     conversation = record.get("conversation")
-    found = conversation.get("id") if isinstance(conversation, dict) else _find(record, _SESSION_KEYS)
-    return None if found in (None, "") else str(found)
+    logged_id = conversation.get("id") if isinstance(conversation, dict) else _find(record, _SESSION_KEYS)
+    if logged_id in (None, ""):
+        return None
+    return str(logged_id)
+
+
+def tools_in_parameters(record: Json) -> Any:
+    """Remove and return the schemas that gateways such as LiteLLM log among the request's other parameters."""
+    for key in _PARAMETER_KEYS:
+        parameters = decoded(record.get(key))
+        if isinstance(parameters, dict):
+            tools = take(parameters, "tools", "functions")
+            if tools:
+                return tools
+    return None
 
 
 def read(record: Json) -> Iterator[Item]:
+    """Yield the record as a call if other records may continue it, and otherwise as a whole session."""
     if JOINED in record:
         yield record
         return
-    body = None if "messages" in record else decoded(take(record, *_REQUEST_KEYS))
-    if body is not None:
-        record = body.get("body", body) | record
-    is_request = body is not None or ("model" in record and "id" not in record and time_of(record))
-    response = _take_response(record, bool(is_request or session_id(record)))
-    if response is None and ("choices" in record or ("output" in record and "messages" not in record)):
+    request_body = None
+    if "messages" not in record:
+        request_body = decoded(take(record, *_REQUEST_KEYS))
+    if request_body is not None:
+        record = request_body.get("body", request_body) | record
+        is_request = True
+    else:
+        is_request = "model" in record and "id" not in record and bool(time_of(record))
+
+    response = _take_response(record, is_request or bool(session_id(record)))
+    has_response_fields = "choices" in record or ("output" in record and "messages" not in record)
+    if response is None and has_response_fields:
         response = {key: record.pop(key) for key in _RESPONSE_KEYS if key in record}
+
     call = call_of(record, response)
     is_labelled_session = "id" in call.fields and "outcome" in call.fields
-    if response is not None or call.previous or ((call.session or is_request) and not is_labelled_session):
+    may_be_continued = (call.session or is_request) and not is_labelled_session
+    if response is not None or call.previous or may_be_continued:
         yield call
     else:
         yield call.fields | {"messages": call.messages, "tools": call.tools}
 
 
 def _take_response(record: Json, is_request: bool) -> Any:
-    """In a record that is no request, a field called `response` may be anything."""
+    """Remove and return the response's body. In a record that is no request, a field `response` may be anything."""
     key = "response_body" if "response_body" in record else "response"
-    body = decoded(given := record.get(key))
-    body = decoded(body.get("body", body)) if isinstance(body, dict) else body
-    if not (isinstance(body, dict) and body.keys() & {"choices", "output", "role", "content", "error"}):
-        statuses = (
-            place.get(name)
-            for place in (record, given)
-            if isinstance(place, dict)
-            for name in ("status_code", "status")
-        )
-        has_failed = any(str(status)[:1] in ("4", "5") for status in statuses)
-        if has_failed or not (is_request and body):
-            return None
-        if not isinstance(given, str) or given.startswith(("data:", "event:")):
-            raise RecordError(f"`{key}` is not a reply of a known API; log a stream's assembled response")
-        body = {"content": given}
+    logged = record.get(key)
+    body = decoded(logged)
+    if isinstance(body, dict):
+        body = decoded(body.get("body", body))
+    if isinstance(body, dict) and body.keys() & _REPLY_KEYS:
+        del record[key]
+        return body
+
+    if not (is_request and body) or _has_error_status(record) or _has_error_status(logged):
+        return None
+    if not isinstance(logged, str) or logged.startswith(("data:", "event:")):
+        raise RecordError(f"`{key}` is not a reply of a known API; log a stream's assembled response")
     del record[key]
-    return body
+    return {"content": logged}  # Only the reply's text was logged.
+
+
+def _has_error_status(fields: Any) -> bool:
+    """Whether there is an HTTP status of 4xx or 5xx."""
+    if not isinstance(fields, dict):
+        return False
+    return any(str(fields.get(key)).startswith(("4", "5")) for key in ("status_code", "status"))
 
 
 def call_of(request: Json, response: Any) -> Call:
-    """From the bodies of any of the three APIs. What is not understood stays among the call's fields."""
+    """Read the bodies of any of the three APIs. What is not understood stays among the call's fields."""
     is_chat = "messages" in request
-    messages = decoded(request.pop("messages")) if is_chat else responses.messages(take(request, "input", "items"))
-    echoed = response if isinstance(response, dict) and response.get("object") == "response" else {}
-    system = take(request, "system") if is_chat else take(request, "instructions") or echoed.get("instructions")
-    if system and isinstance(messages, list):
-        messages.insert(0, {"role": "system", "content": system})
-    if variables := take(request, "chat_template_kwargs"):
-        request.setdefault("template_kwargs", variables)
-    if (user := user_of(request)) is not None:
+    echoed: Json = {}  # A response of the Responses API repeats the settings of its request.
+    if isinstance(response, dict) and response.get("object") == "response":
+        echoed = response
+
+    messages = _take_messages(request, echoed)
+    template_kwargs = take(request, "chat_template_kwargs")
+    if template_kwargs:
+        request.setdefault("template_kwargs", template_kwargs)
+    user = user_of(request)
+    if user is not None:
         request["user_id"] = user
     tools = take(request, "tools", "functions") or echoed.get("tools") or tools_in_parameters(request)
     if opts_out(echoed.get("metadata")):
         request[OPTED_OUT] = True
+
     call = Call(messages, tools=tools, fields=request)
     call.session = session_id(request) or session_id(echoed)
     call.previous = take(request, "previous_response_id") or echoed.get("previous_response_id")
@@ -112,58 +140,99 @@ def call_of(request: Json, response: Any) -> Call:
         call.previous = LATEST
     call.time = time_of(request)
     if response is not None:
-        call.reply = _reply(response)
-    for turn in call.reply[-1:]:  # A gateway logs how the call ended beside the bodies.
-        note_ending(turn, ending_of(request), has_unfinished_status(request) and request["status"])
-    if isinstance(response, dict):
-        call.id, call.time = str(response.get("id") or "") or None, call.time or time_of(response)
-    last = messages[-1] if isinstance(messages, list) and messages else {}
-    if call.reply and "stop_reason" in call.reply[0] and last.get("role") == "assistant":
-        # Anthropic's reply continues a turn that the request began.
-        call.reply[0]["content"] = _as_parts(messages.pop()["content"]) + _as_parts(call.reply[0]["content"])
+        _add_response(call, response)
     return call
 
 
+def _take_messages(request: Json, echoed: Json) -> Any:
+    """Remove and return the request's messages, with its system prompt as the first."""
+    if "messages" in request:
+        messages = decoded(request.pop("messages"))
+        system_prompt = take(request, "system")
+    else:
+        messages = responses.messages(take(request, "input", "items"))
+        system_prompt = take(request, "instructions") or echoed.get("instructions")
+    if system_prompt and isinstance(messages, list):
+        messages.insert(0, {"role": "system", "content": system_prompt})
+    return messages
+
+
+def _add_response(call: Call, response: Any) -> None:
+    call.reply = _reply(response)
+    if isinstance(response, dict):
+        if response.get("id"):
+            call.id = str(response["id"])
+        call.time = call.time or time_of(response)
+    if not call.reply:
+        return
+
+    # A gateway logs how the call ended beside the bodies.
+    status = call.fields["status"] if has_unfinished_status(call.fields) else None
+    note_ending(call.reply[-1], ending_of(call.fields), status)
+
+    # Anthropic's reply continues a turn that the request began.
+    turn = call.reply[0]
+    if "stop_reason" in turn and _ends_with_turn(call.messages):
+        beginning = call.messages.pop()
+        turn["content"] = _as_parts(beginning["content"]) + _as_parts(turn["content"])
+
+
+def _ends_with_turn(messages: Any) -> bool:
+    return isinstance(messages, list) and bool(messages) and messages[-1].get("role") == "assistant"
+
+
 def _as_parts(content: Any) -> list[Any]:
-    return content if isinstance(content, list) else [content or ""]
+    if isinstance(content, list):
+        return content
+    return [content or ""]
 
 
 def _reply(response: Any) -> list[Json]:
+    """The messages of a response. There are none if it is an error."""
     if not isinstance(response, dict):
         return responses.messages(response, "assistant")
     if response.get("type") in responses.ITEM_TYPES and "role" not in response:
         return responses.messages([response])
-    if "choices" in response:
-        choices = response["choices"] or [{}]
-        reply = [
-            {"role": "assistant"} | choice["message"] | {"finish_reason": _ending_of_choice(choice)}
-            for choice in choices[:1]
-            if choice.get("message")
-        ]
-        if choices[1:]:
-            reply[0]["other_choices"] = choices[1:]
-    elif "output" in response:
+
+    if "choices" in response:  # OpenAI chat.
+        reply = _first_choice(response["choices"] or [{}])
+    elif "output" in response:  # OpenAI's Responses API.
         reply = responses.messages(response["output"], "assistant")
-    elif "role" in response or "content" in response or "tool_calls" in response:
-        reply = [{"role": "assistant"} | {key: value for key, value in response.items() if key != "type"}]
-    else:  # An error, or a structured answer.
-        reply = [] if "error" in response else [{"role": "assistant", "content": response}]
-    for message in reply[-1:]:
-        message.update({key: response[key] for key in ("usage", "model") if response.get(key)})
-        note_ending(message, *_endings(response))
+    elif "role" in response or "content" in response or "tool_calls" in response:  # Anthropic, or a bare message.
+        fields = {key: value for key, value in response.items() if key != "type"}
+        reply = [{"role": "assistant"} | fields]
+    elif "error" in response:
+        reply = []
+    else:  # A structured answer.
+        reply = [{"role": "assistant", "content": response}]
+
+    if reply:
+        reply[-1].update({key: response[key] for key in ("usage", "model") if response.get(key)})
+        note_ending(reply[-1], *_endings(response))
     return reply
 
 
-def _ending_of_choice(choice: Json) -> Any:
-    """Not its `stop_reason`, which in vLLM is the token or the string that ended it."""
-    return choice.get("finish_reason") or choice.get("finishReason") or ending_of(choice["message"])
+def _first_choice(choices: list[Json]) -> list[Json]:
+    """The first choice's message, if it has one. The other choices are kept on it."""
+    reply = []
+    choice, *other_choices = choices
+    if choice.get("message"):
+        turn = {"role": "assistant"} | choice["message"]
+        # The choice's `stop_reason` is no ending: in vLLM, it is the token or the string that ended the turn.
+        turn["finish_reason"] = choice.get("finish_reason") or choice.get("finishReason") or ending_of(turn)
+        reply.append(turn)
+    if other_choices:
+        reply[0]["other_choices"] = other_choices
+    return reply
 
 
 def _endings(response: Json) -> list[Any]:
     """All that a response says of how it ended, beyond its message."""
-    endings = [(response.get("incomplete_details") or {}).get("reason"), ending_of(response)]
+    incomplete_details = response.get("incomplete_details") or {}
+    endings = [incomplete_details.get("reason"), ending_of(response)]
     if "output" in response:
         endings.append(response.get("status"))
-    if response.get("error") or any(choice.get("error") for choice in (response.get("choices") or [])[:1]):
+    choices = response.get("choices")
+    if response.get("error") or (choices and choices[0].get("error")):
         endings.append("error")
     return endings

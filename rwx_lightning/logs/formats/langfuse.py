@@ -9,18 +9,19 @@ from rwx_lightning.logs.formats.responses import ITEM_TYPES
 from rwx_lightning.logs.untrained import ending_of, note_ending
 from rwx_lightning.sessions.calls import Call, Item, Trace
 from rwx_lightning.sessions.schema import Json
-from rwx_lightning.sessions.values import as_text, decoded, take
+from rwx_lightning.sessions.values import as_list, as_text, decoded, take
 
-_BLOCKS = ("text", "thinking", "tool_use")  # Anthropic's.
+_ANTHROPIC_BLOCKS = ("text", "thinking", "tool_use")
 
 
 def matches(record: Json) -> bool:
     if "messages" in record:
         return False
-    if isinstance(record.get("data"), list) and record["data"]:
-        return isinstance(record["data"][0], dict) and matches(record["data"][0])
-    is_trace = "observations" in record or ("timestamp" in record and ("projectId" in record or "bookmarked" in record))
-    return is_trace or _is_observation(record)
+    page = record.get("data")  # The API lists traces or observations here.
+    if isinstance(page, list) and page:
+        return isinstance(page[0], dict) and matches(page[0])
+    is_trace_row = "timestamp" in record and ("projectId" in record or "bookmarked" in record)
+    return "observations" in record or is_trace_row or _is_observation(record)
 
 
 def _is_observation(record: Json) -> bool:
@@ -29,26 +30,40 @@ def _is_observation(record: Json) -> bool:
 
 def read(record: Json) -> Iterator[Item]:
     if "data" in record:
-        yield from (item for row in record["data"] for item in read(row))
+        for row in record["data"]:
+            yield from read(row)
     elif _is_observation(record):
-        yield from _observation(record, take(record, "traceId", "trace_id"))
+        yield from _read_observation(record, take(record, "traceId", "trace_id"))
     else:
-        trace = record.get("trace", record)
-        for observation in take(record, "observations") or take(trace, "observations") or []:
-            if isinstance(observation, dict):  # A list of traces has only their ids.
-                yield from _observation(observation, trace["id"])
-        request = decoded(take(trace, "input"))
-        if _holds_messages(request) and (call := _call(request, take(trace, "output"))):
-            call.trace, call.time, call.is_summary = trace["id"], trace.get("timestamp"), True
-            yield call
-        kept = {key: decoded(trace[key]) for key in ("name", "tags", "metadata", "scores") if trace.get(key)}
-        if opts_out(record):
-            kept[OPTED_OUT] = True
-        yield Trace(trace["id"], take(trace, "sessionId", "session_id"), kept | _user(trace))
+        yield from _read_trace(record)
 
 
-def _user(row: Json) -> Json:
-    return {"user_id": user} if (user := take(row, "userId", "user_id")) else {}
+def _read_trace(record: Json) -> Iterator[Item]:
+    trace = record.get("trace", record)
+    observations = take(record, "observations") or take(trace, "observations") or []
+    for observation in observations:
+        if isinstance(observation, dict):  # A list of traces has only the ids of their observations.
+            yield from _read_observation(observation, trace["id"])
+
+    request = decoded(take(trace, "input"))
+    if _holds_messages(request):
+        summary = _call(request, take(trace, "output"))
+        summary.trace = trace["id"]
+        summary.time = trace.get("timestamp")
+        summary.is_summary = True
+        yield summary
+
+    fields = {key: decoded(trace[key]) for key in ("name", "tags", "metadata", "scores") if trace.get(key)}
+    if opts_out(record):
+        fields[OPTED_OUT] = True
+    _move_user(trace, fields)
+    yield Trace(trace["id"], take(trace, "sessionId", "session_id"), fields)
+
+
+def _move_user(row: Json, fields: Json) -> None:
+    user = take(row, "userId", "user_id")
+    if user:
+        fields["user_id"] = user
 
 
 def _holds_messages(request: Any) -> bool:
@@ -56,54 +71,80 @@ def _holds_messages(request: Any) -> bool:
     return isinstance(messages, list) and all(isinstance(message, dict) and "role" in message for message in messages)
 
 
-def _observation(observation: Json, trace: str) -> Iterator[Item]:
+def _read_observation(observation: Json, trace_id: str) -> Iterator[Item]:
+    """Any observation can opt out, but only a generation is a call to the model."""
     session = take(observation, "sessionId", "session_id")
     if opts_out(observation):
-        yield Trace(trace, session, {OPTED_OUT: True})
-    if observation.get("type") != "GENERATION" or not (request := decoded(observation.get("input"))):
+        yield Trace(trace_id, session, {OPTED_OUT: True})
+    if observation.get("type") != "GENERATION":
         return
-    failed = observation.get("level") == "ERROR"  # Its output is then the error's text.
-    call = _call(request, None if failed else observation.get("output"))
-    call.trace, call.time = trace, take(observation, "startTime", "start_time")
+    request = decoded(observation.get("input"))
+    if not request:
+        return
+
+    output = observation.get("output")
+    if observation.get("level") == "ERROR":  # The output is then the error's text.
+        output = None
+    call = _call(request, output)
+    call.trace = trace_id
+    call.time = take(observation, "startTime", "start_time")
     call.session = session or call.session
     call.tools = call.tools or tools_in_parameters(observation)
-    for turn in call.reply[-1:]:
+    call.fields["model"] = observation.get("model")
+    _move_user(observation, call.fields)
+    if call.reply:
+        turn = call.reply[-1]
         note_ending(turn, ending_of({"metadata": decoded(observation.get("metadata"))}))
-    call.fields |= {"model": observation.get("model")} | _user(observation)
-    if call.reply and (usage := decoded(take(observation, "usageDetails", "usage_details", "usage"))):
-        call.reply[-1].setdefault("usage", usage)
+        usage = decoded(take(observation, "usageDetails", "usage_details", "usage"))
+        if usage:
+            turn.setdefault("usage", usage)
     yield call
 
 
-def _call(request: Any, output: Any) -> Call:
-    if not (isinstance(request, dict) and ("messages" in request or "input" in request)):
-        request = {"input": request if isinstance(request, list) else [{"role": "user", "content": request}]}
-    listed = request.get("messages") or request.get("input")
-    if isinstance(listed, list):
+def _call(logged_input: Any, logged_output: Any) -> Call:
+    """Each framework logs its own shapes. They are brought to those of an API, which `call_of` reads."""
+    return call_of(_as_request(logged_input), _as_response(logged_output))
+
+
+def _as_request(logged: Any) -> Json:
+    if isinstance(logged, dict) and ("messages" in logged or "input" in logged):
+        request = logged
+    elif isinstance(logged, list):
+        request = {"input": logged}
+    else:
+        request = {"input": [{"role": "user", "content": logged}]}
+    messages = request.get("messages") or request.get("input")
+    if isinstance(messages, list):
         # LangChain's integration appends the tool schemas as messages.
-        schemas = [message["content"] for message in listed if _is_schema(message)]
-        listed[:] = [_unwrapped(message) for message in listed if not _is_schema(message)]
+        schemas = [message["content"] for message in messages if _is_schema(message)]
+        messages[:] = [_unwrapped(message) for message in messages if not _is_schema(message)]
         request["tools"] = request.get("tools") or schemas
-    response = decoded(output)
-    is_structured = isinstance(response, dict | list) and any(
-        isinstance(item, dict) and _is_of_an_api(item)
-        for item in (response if isinstance(response, list) else [response])
-    )
-    if not is_structured:  # The answer itself, even if it is JSON.
-        return call_of(request, None if output is None else {"role": "assistant", "content": as_text(output)})
-    blocks = response if isinstance(response, list) and response[0].get("type") in _BLOCKS else None
-    return call_of(request, {"content": blocks} if blocks else _unwrapped(response))
+    return request
 
 
-def _is_of_an_api(item: Json) -> bool:
-    is_item = item.get("type") in ITEM_TYPES + _BLOCKS or item.get("object") == "response"
-    return is_item or bool(item.keys() & {"role", "choices", "tool_calls"})
+def _as_response(logged: Any) -> Any:
+    if logged is None:
+        return None
+    response = decoded(logged)
+    if not any(map(_is_of_an_api, as_list(response))):  # It is the answer itself, even if it is JSON.
+        return {"role": "assistant", "content": as_text(logged)}
+    if isinstance(response, list) and response[0].get("type") in _ANTHROPIC_BLOCKS:
+        return {"content": response}
+    return _unwrapped(response)
+
+
+def _is_of_an_api(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    if item.get("type") in ITEM_TYPES + _ANTHROPIC_BLOCKS or item.get("object") == "response":
+        return True
+    return bool(item.keys() & {"role", "choices", "tool_calls"})
 
 
 def _is_schema(message: Json) -> bool:
     content = message.get("content")
-    is_unprompted = message.get("role") == "tool" and "tool_call_id" not in message
-    return is_unprompted and isinstance(content, dict) and bool(content.keys() & {"function", "input_schema"})
+    answers_no_call = message.get("role") == "tool" and "tool_call_id" not in message
+    return answers_no_call and isinstance(content, dict) and bool(content.keys() & {"function", "input_schema"})
 
 
 def _unwrapped(message: Any) -> Any:
@@ -111,5 +152,7 @@ def _unwrapped(message: Any) -> Any:
     if not (isinstance(message, dict) and "additional_kwargs" in message):
         return message
     returned = message.pop("additional_kwargs") or {}
-    unparsed = {"tool_calls": (message.get("tool_calls") or []) + (message.pop("invalid_tool_calls", None) or [])}
-    return message | unparsed | {key: value for key, value in returned.items() if value}
+    parsed_calls = message.get("tool_calls") or []
+    invalid_calls = message.pop("invalid_tool_calls", None) or []
+    unwrapped = message | {"tool_calls": parsed_calls + invalid_calls}
+    return unwrapped | {key: value for key, value in returned.items() if value}

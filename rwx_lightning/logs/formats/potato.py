@@ -1,16 +1,22 @@
-"""Potato's `trajectory_dpo.jsonl` and `trajectory_sft.jsonl`."""
+"""Potato's `trajectory_dpo.jsonl` and `trajectory_sft.jsonl`.
+
+A DPO record has a trace as it was (`rejected`) and as a person corrected it (`chosen`). An SFT record has only the
+corrected trace (`completion`), so its original is looked up in the DPO file beside it.
+"""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from rwx_lightning.logs.sources import Raw, raw_records
+from rwx_lightning.logs.raw import Raw
+from rwx_lightning.logs.sources import raw_records
 from rwx_lightning.sessions.calls import IDS_RECUR, Item
 from rwx_lightning.sessions.schema import Json, Session
 from rwx_lightning.sessions.values import RecordError
 from rwx_lightning.tool_calls.failures import looks_failed
 
-SFT_FILE, DPO_FILE = "trajectory_sft.jsonl", "trajectory_dpo.jsonl"
+SFT_FILE = "trajectory_sft.jsonl"
+DPO_FILE = "trajectory_dpo.jsonl"
 
 
 def matches(record: Json) -> bool:
@@ -19,33 +25,39 @@ def matches(record: Json) -> bool:
 
 
 def read(record: Json) -> Iterator[Item]:
-    """A session for each edited turn or, where the original is not known, one for the trace's first turn."""
+    """Yield a session for each edited turn or, where the original is not known, one for the trace's first turn."""
     from rwx_lightning.corrections import edits, traces
 
-    name, task = str(record.pop("trace_id", "trace")), {"task": record.pop("prompt", "")}
+    trace_id = str(record.pop("trace_id", "trace"))
+    task = {"task": record.pop("prompt", "")}
     corrected = task | (record.pop("chosen", None) or record.pop("completion"))
     is_original_known = "rejected" in record
     original = task | record.pop("rejected", corrected)
-    session, rest = traces.session_of(original, name, record.pop("tools", None)), record | {IDS_RECUR: True}
+    session = traces.session_of(original, trace_id, record.pop("tools", None))
+    other_fields = record | {IDS_RECUR: True}
     if not is_original_known:
-        yield _first_turn(session) | {"outcome": "success", "group": name} | rest
+        yield _first_turn(session) | {"outcome": "success", "group": trace_id} | other_fields
         return
+
     corrections = []
     for edit in edits.edits_of(session, original, corrected):
         try:
             turn = edits.corrected_turn(session, edit)
         except RecordError as error:
             raise RecordError(f"step {edit.step + 1}: {error}") from None
-        corrections += [edits.with_correction(session, edit.turn, turn)] if turn else []
-        if edits.changes_calls(session, edit):
+        if turn:
+            corrections.append(edits.with_correction(session, edit.turn, turn))
+        if edits.changes_calls(session, edit):  # The later steps answer results that the new call would not get.
             break
-    # With no correction, the trace is a demonstration or else teaches nothing.
-    labels = {"outcome": "success" if original == corrected else "failure", "group": name}
-    yield from (one | rest for one in corrections or [session.model_dump(exclude_unset=True) | labels])
+    for correction in corrections:
+        yield correction | other_fields
+    if not corrections:  # The trace is a demonstration if it was left as it was, and otherwise teaches nothing.
+        outcome = "success" if original == corrected else "failure"
+        yield session.model_dump(exclude_unset=True) | {"outcome": outcome, "group": trace_id} | other_fields
 
 
 def _first_turn(session: Session) -> Json:
-    """Any step may be the edited one, so whatever was observed after the first may be stale."""
+    """The session up to its first turn. Any step may be the edited one, so what was observed later may be stale."""
     fields = session.model_dump(exclude_unset=True)
     for index, message in enumerate(session.messages):
         if message.role != "assistant":
@@ -59,26 +71,32 @@ def _first_turn(session: Session) -> Json:
 
 
 def pairs_file(path: Path) -> Path | None:
-    """Only the DPO file beside an SFT file says which step was edited, and so which observations are stale."""
-    return pairs if path.name == SFT_FILE and (pairs := path.with_name(DPO_FILE)).is_file() else None
+    """The DPO file beside an SFT file. Only it says which step was edited, and so which observations are stale."""
+    if path.name != SFT_FILE:
+        return None
+    dpo_file = path.with_name(DPO_FILE)
+    return dpo_file if dpo_file.is_file() else None
 
 
 def records(path: Path) -> Iterator[Raw]:
-    """Those of any file. Each of an SFT file gets its original, if that can be found."""
-    if not (pairs := pairs_file(path)):
+    """The records of any file. Those of an SFT file get their original as `rejected`, where it can be found."""
+    dpo_file = pairs_file(path)
+    if dpo_file is None:
         yield from raw_records(path)
         return
     originals = {}
-    for pair in filter(None, map(_parsed, raw_records(pairs))):
-        originals[json.dumps([pair.get("trace_id"), pair.get("chosen")])] = pair.get("rejected")
+    for raw in raw_records(dpo_file):
+        pair = raw.object_or_empty()
+        originals[_correction_key(pair, "chosen")] = pair.get("rejected")
     for raw in raw_records(path):
-        record = _parsed(raw)
-        original = originals.get(json.dumps([record.get("trace_id"), record.get("completion")]))
-        yield raw._replace(text=json.dumps(record | {"rejected": original}).encode()) if original else raw
+        record = raw.object_or_empty()
+        original = originals.get(_correction_key(record, "completion"))
+        if original:
+            yield raw._replace(text=json.dumps(record | {"rejected": original}).encode())
+        else:
+            yield raw
 
 
-def _parsed(raw: Raw) -> Json:
-    try:
-        return record if isinstance(record := raw.parse(), dict) else {}
-    except RecordError:
-        return {}
+def _correction_key(record: Json, corrected_field: str) -> str:
+    """Several people may have corrected one trace, so its id alone does not tell their records apart."""
+    return json.dumps([record.get("trace_id"), record.get(corrected_field)])

@@ -1,6 +1,5 @@
 """ShareGPT as LLaMA-Factory writes it: `from` and `value`, with calls and tools as JSON strings."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ from rwx_lightning.sessions.schema import Json
 from rwx_lightning.sessions.values import as_text, decoded, take
 from rwx_lightning.tool_calls import parsing
 
-_MEDIA = {"images": "image", "videos": "video", "audios": "audio"}
+_MEDIA = {"images": "image", "videos": "video", "audios": "audio"}  # A record's list, and its placeholder's name.
 
 
 def matches(record: Json) -> bool:
@@ -22,46 +21,76 @@ def matches(record: Json) -> bool:
 
 
 def read(record: Json) -> Iterator[Item]:
-    messages: list[Json] = [{"role": "system", "content": system}] if (system := take(record, "system")) else []
-    for turn in map(decoded, decoded(take(record, "messages", "conversations"))):
-        role, value = str(take(turn, "from", "role")).strip().lower(), take(turn, "value", "content", "text")
+    messages: list[Json] = []
+    system_prompt = take(record, "system")
+    if system_prompt:
+        messages.append({"role": "system", "content": system_prompt})
+    for logged in decoded(take(record, "messages", "conversations")):
+        fields = decoded(logged)
+        role = str(take(fields, "from", "role")).strip().lower()
+        value = take(fields, "value", "content", "text")
         if role == "function_call":
-            messages.append(turn | _calls(value))
-        elif role in ("observation", "tool") and "tool_call_id" not in turn:
-            answered = normal_messages([*messages[-1:], {"role": "tool"}])
-            calls = sum(len(message.get("tool_calls", [])) for message in answered)
-            messages += [turn | {"role": "tool", "content": result} for result in _results(value, calls)]
+            messages.append(fields | _turn_of_calls(value))
+        elif role in ("observation", "tool") and "tool_call_id" not in fields:
+            for result in _results(value, _calls_awaiting_results(messages)):
+                messages.append(fields | {"role": "tool", "content": result})
         else:
-            messages.append(turn | {"role": role, "content": value})
+            messages.append(fields | {"role": role, "content": value})
+
     for key, kind in _MEDIA.items():
         if record.get(key):
-            holder = next((message for message in messages if f"<{kind}>" in str(message["content"])), messages[0])
-            holder.setdefault("other_parts", []).extend({"type": kind, "source": source} for source in record.pop(key))
+            other_parts = _message_that_shows(kind, messages).setdefault("other_parts", [])
+            other_parts.extend({"type": kind, "source": source} for source in record.pop(key))
     for key in ("kto_tag", "label"):
         if isinstance(record.get(key), bool):
-            record.setdefault("outcome", "success" if record.pop(key) else "failure")
+            is_good = record.pop(key)
+            record.setdefault("outcome", "success" if is_good else "failure")
     yield from api.read(record | {"messages": messages})
 
 
-def _calls(value: Any) -> Json:
+def _turn_of_calls(value: Any) -> Json:
     """A turn of calls, perhaps with thinking and words. One whose calls cannot be made out is context."""
-    turn = {"role": "assistant", "content": as_text(value)}
-    if isinstance(parsed := decoded(value), dict | list):
-        thinking, text = "", as_text([decoded(call) for call in parsed] if isinstance(parsed, list) else parsed)
-    else:
-        length = parsing.thinking_length(text := as_text(parsed))
+    as_written = {"role": "assistant", "content": as_text(value)}
+    parsed = decoded(value)
+    if isinstance(parsed, list):
+        parsed = [decoded(call) for call in parsed]
+    text = as_text(parsed)
+    thinking = ""
+    if not isinstance(parsed, dict | list):
+        length = parsing.thinking_length(text)
         thinking, text = text[:length], text[length:]
-        if parsing.CALL_TAG in text:
-            return turn
+        if parsing.CALL_TAG in text:  # `normal_messages` reads tagged calls, in every format.
+            return as_written
+
     words, calls = parsing.bare_calls(text)
     if not calls:
-        return turn | {"weight": 0}
-    return turn | {"content": thinking + words.lstrip() or None, "tool_calls": calls}
+        return as_written | {"weight": 0}
+    content = thinking + words.lstrip()
+    return as_written | {"content": content or None, "tool_calls": calls}
 
 
-def _results(value: Any, calls: int) -> list[Any]:
-    """One observation holds the results of all parallel calls."""
-    if isinstance(value, str) and "</tool_response>" in value:
-        return [part.strip("\n") for part in re.split(r"</?tool_response>", value) if part.strip()]
-    listed = decoded(value) if calls > 1 else None
-    return list(map(as_text, listed)) if isinstance(listed, list) and len(listed) == calls else [value]
+def _calls_awaiting_results(messages: list[Json]) -> int:
+    """How many calls the last message makes. Calls in its text are read as they would be before a result."""
+    answered = normal_messages([*messages[-1:], {"role": "tool"}])
+    return sum(len(message.get("tool_calls", [])) for message in answered)
+
+
+def _results(observation: Any, calls: int) -> list[Any]:
+    """One observation holds the results of all parallel calls, between tags or as a JSON list."""
+    if isinstance(observation, str):
+        tagged = parsing.tagged_results(observation)
+        if tagged is not None:
+            return tagged
+    if calls > 1:
+        results = decoded(observation)
+        if isinstance(results, list) and len(results) == calls:
+            return [as_text(result) for result in results]
+    return [observation]
+
+
+def _message_that_shows(kind: str, messages: list[Json]) -> Json:
+    """The first message with a placeholder such as `<image>`, or else the first of all."""
+    for message in messages:
+        if f"<{kind}>" in str(message["content"]):
+            return message
+    return messages[0]

@@ -9,37 +9,60 @@ from rwx_lightning.sessions.values import take
 
 
 def matches(record: Json) -> bool:
-    return "simulations" in record or (
-        "termination_reason" in record and "reward_info" in record and "outcome" not in record
-    )
+    is_one_simulation = "termination_reason" in record and "reward_info" in record and "outcome" not in record
+    return "simulations" in record or is_one_simulation
 
 
 def read(record: Json) -> Iterator[Item]:
-    environment = (record.get("info") or {}).get("environment_info") or {}
+    info = record.get("info") or {}
+    environment = info.get("environment_info") or {}
+    definitions = environment.get("tool_defs") or {}
     tools = [
-        {"name": name, "description": tool.get("doc"), "parameters": tool.get("params")}
-        for name, tool in (environment.get("tool_defs") or {}).items()
+        {"name": name, "description": definition.get("doc"), "parameters": definition.get("params")}
+        for name, definition in definitions.items()
     ]
     for simulation in record.get("simulations", [record]):
-        policy = take(simulation, "policy") or environment.get("policy")
-        messages, unseen = [{"role": "system", "content": policy}] if policy else [], []
-        for message in (one for many in simulation["messages"] or [] for one in many.get("tool_messages") or [many]):
-            if message.get("requestor") == "user" or (message["role"] == "user" and message.get("tool_calls")):
-                unseen.append(message)  # The agent is shown neither the user's calls nor their results.
-                continue
-            if message["role"] == "tool":
-                message |= {"tool_call_id": take(message, "id"), "is_error": take(message, "error")}
-            elif message["role"] == "assistant" and message.get("turn_idx") == 0 and not message.get("usage"):
-                message["weight"] = 0  # The benchmark's own greeting.
-            returned = (message.get("raw_data") or {}).get("message") or {}
-            if message["role"] == "assistant" and returned.get("reasoning_content"):
-                message["reasoning_content"] = returned["reasoning_content"]
+        yield _session(simulation, environment, tools)
+
+
+def _session(simulation: Json, environment: Json, tools: list[Json]) -> Json:
+    messages = []
+    policy = take(simulation, "policy") or environment.get("policy")
+    if policy:
+        messages.append({"role": "system", "content": policy})
+    user_tool_messages = []  # The agent is shown neither the user's calls nor their results.
+    for message in _single_messages(simulation):
+        if message.get("requestor") == "user" or (message["role"] == "user" and message.get("tool_calls")):
+            user_tool_messages.append(message)
+        else:
+            _respell(message)
             messages.append(message)
-        domain = environment.get("domain_name")
-        yield simulation | {
-            "outcome": outcome((simulation.get("reward_info") or {}).get("reward")),
-            "group": f"{domain}/{simulation['task_id']}" if domain else simulation["task_id"],
-            "tools": list(tools),
-            "messages": messages,
-            **({"user_tool_messages": unseen} if unseen else {}),
-        }
+
+    reward_info = simulation.get("reward_info") or {}
+    session = simulation | {"outcome": outcome(reward_info.get("reward"))}
+    domain = environment.get("domain_name")
+    session["group"] = f"{domain}/{simulation['task_id']}" if domain else simulation["task_id"]
+    session["tools"] = list(tools)
+    session["messages"] = messages
+    if user_tool_messages:
+        session["user_tool_messages"] = user_tool_messages
+    return session
+
+
+def _single_messages(simulation: Json) -> Iterator[Json]:
+    """The results of parallel calls are logged as one entry."""
+    for entry in simulation["messages"] or []:
+        yield from entry.get("tool_messages") or [entry]
+
+
+def _respell(message: Json) -> None:
+    if message["role"] == "tool":
+        message["tool_call_id"] = take(message, "id")
+        message["is_error"] = take(message, "error")
+    elif message["role"] == "assistant":
+        if message.get("turn_idx") == 0 and not message.get("usage"):  # The benchmark wrote this greeting itself.
+            message["weight"] = 0
+        api_response = message.get("raw_data") or {}
+        api_message = api_response.get("message") or {}
+        if api_message.get("reasoning_content"):
+            message["reasoning_content"] = api_message["reasoning_content"]
