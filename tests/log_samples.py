@@ -6,14 +6,16 @@ from tests.samples import SEARCH
 
 SCHEMA = SEARCH["function"]
 ARGUMENTS = [{"query": "tides"}, {"query": "moon"}]
-SYSTEM, REQUEST = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Tides?"}
+SYSTEM = {"role": "system", "content": "Be brief."}
+REQUEST = {"role": "user", "content": "Tides?"}
 CALLS = [
-    {"id": f"c{n}", "type": "function", "function": {"name": "search", "arguments": json.dumps(arguments)}}
-    for n, arguments in enumerate(ARGUMENTS)
+    {"id": f"c{number}", "type": "function", "function": {"name": "search", "arguments": json.dumps(arguments)}}
+    for number, arguments in enumerate(ARGUMENTS)
 ]
 TURN = {"role": "assistant", "content": "Looking.", "reasoning_content": "Two searches.", "tool_calls": CALLS}
 RESULTS = [
-    {"role": "tool", "tool_call_id": f"c{n}", "content": text} for n, text in enumerate(["High.", "Error: down"])
+    {"role": "tool", "tool_call_id": f"c{number}", "content": text}
+    for number, text in enumerate(["High.", "Error: down"])
 ]
 ANSWER = {"role": "assistant", "content": "High tide."}
 MESSAGES = [SYSTEM, REQUEST, TURN, *RESULTS, ANSWER]
@@ -26,8 +28,15 @@ def exchange(messages, reply, **fields):
     return {"request": {"messages": messages, "tools": [SEARCH]}, "response": response, **fields}
 
 
+def without_keys(messages, *keys):
+    return [{key: value for key, value in message.items() if key not in keys} for message in messages]
+
+
 def anthropic():
-    uses = [{"type": "tool_use", "id": f"c{n}", "name": "search", "input": value} for n, value in enumerate(ARGUMENTS)]
+    uses = [
+        {"type": "tool_use", "id": f"c{number}", "name": "search", "input": value}
+        for number, value in enumerate(ARGUMENTS)
+    ]
     turn = [{"type": "thinking", "thinking": "Two searches.", "signature": "s"}, {"type": "text", "text": "Looking."}]
     results = [
         {"type": "tool_result", "tool_use_id": "c0", "content": [{"type": "text", "text": "High."}]},
@@ -50,7 +59,10 @@ def responses():
 
     thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Two searches."}]}
     calls = [{"type": "function_call", "id": "fc", "call_id": call["id"], **call["function"]} for call in CALLS]
-    outputs = [{"type": "function_call_output", "call_id": r["tool_call_id"], "output": r["content"]} for r in RESULTS]
+    outputs = [
+        {"type": "function_call_output", "call_id": result["tool_call_id"], "output": result["content"]}
+        for result in RESULTS
+    ]
     common = {"instructions": "Be brief.", "tools": [{"type": "function", **SCHEMA}]}
     return [
         {
@@ -65,7 +77,9 @@ def responses():
 
 
 def sharegpt():
-    calls = "".join(f"\n<tool_call>{json.dumps({'name': 'search', 'arguments': a})}</tool_call>" for a in ARGUMENTS)
+    calls = "".join(
+        f"\n<tool_call>{json.dumps({'name': 'search', 'arguments': arguments})}</tool_call>" for arguments in ARGUMENTS
+    )
     turns = [
         ("human", "Tides?"),
         ("function_call", "<think>Two searches.</think>Looking." + calls),
@@ -81,13 +95,16 @@ def tau_bench():
 
 
 def tau2_bench():
-    calls = [{"id": f"c{n}", "name": "search", "arguments": value} for n, value in enumerate(ARGUMENTS)]
+    calls = [{"id": f"c{number}", "name": "search", "arguments": value} for number, value in enumerate(ARGUMENTS)]
     messages = [
         {"role": "user", "content": None, "tool_calls": [{"id": "u", "name": "reboot", "requestor": "user"}]},
         {"role": "tool", "id": "u", "content": "Rebooted.", "requestor": "user", "error": False},
         REQUEST,
         {"role": "assistant", "content": "Looking.", "reasoning": "Two searches.", "tool_calls": calls},
-        *({"role": "tool", "id": f"c{n}", "content": r["content"], "error": bool(n)} for n, r in enumerate(RESULTS)),
+        *(
+            {"role": "tool", "id": f"c{number}", "content": result["content"], "error": bool(number)}
+            for number, result in enumerate(RESULTS)
+        ),
         ANSWER,
     ]
     tools = {"search": {"name": "search", "doc": "Search.", "params": SCHEMA["parameters"]}}
@@ -97,8 +114,11 @@ def tau2_bench():
 
 
 def atif():
-    calls = [{"tool_call_id": f"c{n}", "function_name": "search", "arguments": a} for n, a in enumerate(ARGUMENTS)]
-    results = [{"source_call_id": r["tool_call_id"], "content": r["content"]} for r in RESULTS]
+    calls = [
+        {"tool_call_id": f"c{number}", "function_name": "search", "arguments": arguments}
+        for number, arguments in enumerate(ARGUMENTS)
+    ]
+    results = [{"source_call_id": result["tool_call_id"], "content": result["content"]} for result in RESULTS]
     turn = {"reasoning_content": "Two searches.", "tool_calls": calls, "observation": {"results": results}}
     steps = [
         {"source": "system", "message": "Be brief."},
@@ -116,7 +136,7 @@ def otel():
         if message["role"] == "tool":
             return [{"type": "tool_call_response", "id": message["tool_call_id"], "response": message["content"]}]
         thought = [{"type": "reasoning", "content": message["reasoning_content"]}] if message is TURN else []
-        calls = [{"type": "tool_call", "id": c["id"], **c["function"]} for c in message.get("tool_calls", [])]
+        calls = [{"type": "tool_call", "id": call["id"], **call["function"]} for call in message.get("tool_calls", [])]
         return [*thought, {"type": "text", "content": message["content"]}, *calls]
 
     def batch(time, attributes, **fields):
@@ -127,7 +147,7 @@ def otel():
     def chat(messages, reply):
         values = {
             "gen_ai.system_instructions": parts(SYSTEM),
-            "gen_ai.input.messages": [{"role": m["role"], "parts": parts(m)} for m in messages[1:]],
+            "gen_ai.input.messages": [{"role": message["role"], "parts": parts(message)} for message in messages[1:]],
             "gen_ai.output.messages": [{"role": "assistant", "parts": parts(reply)}],
             "gen_ai.tool.definitions": [{"type": "function", **SCHEMA}],
         }
@@ -147,14 +167,16 @@ def jaeger():
             yield from ((f"{prefix}.{number}.{key}", message[key]) for key in message if key != "tool_calls")
             yield from flat(
                 f"{prefix}.{number}.tool_calls",
-                [{"id": c["id"], **c["function"]} for c in CALLS if "tool_calls" in message],
+                [{"id": call["id"], **call["function"]} for call in CALLS if "tool_calls" in message],
             )
 
     tools = list(flat("llm.request.functions", [SCHEMA | {"parameters": json.dumps(SCHEMA["parameters"])}]))
     spans = []
     for time, (messages, reply) in enumerate(EXCHANGES):
         tags = [*flat("gen_ai.prompt", messages), *flat("gen_ai.completion", [reply]), *tools]
-        spans.append({"traceID": "t", "startTime": time, "tags": [{"key": k, "value": v} for k, v in sorted(tags)]})
+        spans.append(
+            {"traceID": "t", "startTime": time, "tags": [{"key": key, "value": value} for key, value in sorted(tags)]}
+        )
     return [{"data": [{"traceID": "t", "spans": spans}]}]
 
 

@@ -42,7 +42,8 @@ def _logs(tmp_path, monkeypatch):
 def test_no_command_writes_over_a_log(tmp_path, capsys, line):
     (tmp_path / "link.jsonl").symlink_to("logs/sessions.jsonl")
     (tmp_path / "users.txt").write_text("someone")
-    before, (name, *options) = files(tmp_path), line.split()
+    before = files(tmp_path)
+    name, *options = line.split()
     message = refusal(partial(in_process, COMMANDS[name]), capsys, *options)
     assert message.startswith(("Error: output:", "Error: bad_records:"))
     assert files(tmp_path) == before
@@ -56,7 +57,8 @@ def test_bad_records_may_be_set_aside_again_inside_the_input(tmp_path):
 
 
 def test_convert_keeps_its_output_if_it_reads_nothing_or_another_run_is_writing(tmp_path, capsys):
-    convert, output = partial(in_process, convert_command, "output=out.jsonl"), tmp_path / "out.jsonl"
+    convert = partial(in_process, convert_command, "output=out.jsonl")
+    output = tmp_path / "out.jsonl"
     with new_file(output, "output") as file:
         file.write(b"{}\n")
         assert "another run is using" in refusal(convert, capsys, "input=logs")
@@ -69,7 +71,8 @@ def test_convert_keeps_its_output_if_it_reads_nothing_or_another_run_is_writing(
 @pytest.mark.parametrize("answers", [0, 1])
 def test_a_failing_judge_leaves_the_earlier_output(curate, tmp_path, capsys, answers):
     curate([FIRST, SECOND])
-    before, good = files(tmp_path / "curated"), ScriptedJudge()
+    before = files(tmp_path / "curated")
+    good = ScriptedJudge()
 
     def judge(body, *rest):
         return good(body, *rest) if answers and "Say first" in str(body) else (500, {})

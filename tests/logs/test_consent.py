@@ -14,7 +14,7 @@ HI, YES = user("Hi"), answer("Yes.")
 
 
 def flags(folder, records):
-    return [bool(found.opted_out) for _, found in Reader(write(folder, records))]
+    return [bool(parsed.opted_out) for _, parsed in Reader(write(folder, records))]
 
 
 def generation(trace, **fields):
@@ -88,5 +88,5 @@ def test_not_in_what_was_said(tmp_path, records):
 
 
 def test_message_rows_keep_their_user(tmp_path):
-    ((_, found),) = Reader(write(tmp_path, [HI | {"chat_id": 1, "user_id": "u7"}, YES | {"chat_id": 1}]))
-    assert found.user_id == "u7"
+    ((_, parsed),) = Reader(write(tmp_path, [HI | {"chat_id": 1, "user_id": "u7"}, YES | {"chat_id": 1}]))
+    assert parsed.user_id == "u7"

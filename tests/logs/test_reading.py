@@ -11,8 +11,10 @@ from rwx_lightning.routing.turns import trained_turns
 from tests.log_samples import exchange
 from tests.samples import SEARCH, answer, call, result, session, user, write
 
-HI, WRITTEN = user("Hi"), '{"name": "search", "arguments": {"query": "tides"}}'
-TAGGED, ARGUMENTS = f"<tool_call>\n{WRITTEN}\n</tool_call>", '{"query": "tides"}'
+HI = user("Hi")
+WRITTEN = '{"name": "search", "arguments": {"query": "tides"}}'
+TAGGED = f"<tool_call>\n{WRITTEN}\n</tool_call>"
+ARGUMENTS = '{"query": "tides"}'
 
 
 @pytest.fixture
@@ -20,9 +22,9 @@ def read(tmp_path):
     """The one session that the records make, as a success."""
 
     def run(*records):
-        ((_, found),) = Reader(write(tmp_path, records))
-        found.outcome = "success"
-        return found
+        ((_, parsed),) = Reader(write(tmp_path, records))
+        parsed.outcome = "success"
+        return parsed
 
     return run
 
@@ -42,8 +44,8 @@ def said(turn):
     ],
 )
 def test_text_is_found_under_its_other_keys(read, message):
-    found = read(session("s", HI, message))
-    assert (found.messages[1].content, list(trained_turns(found))) == ("Yes.", [1])
+    parsed = read(session("s", HI, message))
+    assert (parsed.messages[1].content, list(trained_turns(parsed))) == ("Yes.", [1])
 
 
 @pytest.mark.parametrize("part", [{"type": "text"}, {"type": "text", "body": "Hi"}])
@@ -67,19 +69,20 @@ def test_a_text_part_with_no_text_ends_the_training(read, part):
     ],
 )
 def test_another_trainers_mask_makes_a_turn_context(read, key, masking, training):
-    found = read(session("s", HI, answer("No.") | {key: masking}, HI, answer("Yes.") | {key: training}))
-    assert list(trained_turns(found)) == [3]
+    parsed = read(session("s", HI, answer("No.") | {key: masking}, HI, answer("Yes.") | {key: training}))
+    assert list(trained_turns(parsed)) == [3]
 
 
 def test_a_turn_masked_as_history_is_trained_from_its_own_request(read):
     later = exchange([HI, answer("One.", loss=False), HI], answer("Two."), session_id="s")
-    found = read(exchange([HI], answer("One."), session_id="s"), later)
-    assert list(trained_turns(read(json.loads(found.line())))) == [1, 3]
+    parsed = read(exchange([HI], answer("One."), session_id="s"), later)
+    assert list(trained_turns(read(json.loads(parsed.line())))) == [1, 3]
 
 
 def endings(reason):
     """A reply that ended for this reason, as each API logs it."""
-    turn, spoken = answer("The tide"), {"gen_ai.input.messages": [HI], "gen_ai.output.messages": [answer("The tide")]}
+    turn = answer("The tide")
+    spoken = {"gen_ai.input.messages": [HI], "gen_ai.output.messages": [answer("The tide")]}
     return [
         {"request": {"messages": [HI]}, "response": {"choices": [{"message": turn, "finish_reason": reason}]}},
         {"request": {"messages": [HI]}, "response": turn | {"stop_reason": reason}},
@@ -111,21 +114,21 @@ def test_a_failed_span_and_an_unfinished_call_are_context(read):
 def tool_sessions():
     """Each has keys that the other lacks, and an integer where the other has a float."""
 
-    def one(name, properties, arguments):
+    def tool_session(name, properties, arguments):
         schema = {"name": name, "parameters": {"type": "object", "properties": properties}}
         turn = call(arguments)
         turn["tool_calls"][0]["function"]["name"] = name
         return session(name, HI, turn, result("ok"), tools=[{"type": "function", "function": schema}])
 
     return [
-        one("moor", {"depth": {"type": "number"}, "pier": {"type": "string"}}, {"depth": 2.5, "pier": "A"}),
-        one("dive", {"depth": {"type": "integer"}, "air": {"type": "boolean"}}, {"depth": 9, "air": True}),
+        tool_session("moor", {"depth": {"type": "number"}, "pier": {"type": "string"}}, {"depth": 2.5, "pier": "A"}),
+        tool_session("dive", {"depth": {"type": "integer"}, "air": {"type": "boolean"}}, {"depth": 9, "air": True}),
     ]
 
 
 def test_a_trip_through_a_table_changes_nothing(tmp_path):
     def essence(path):
-        return [(found.tools, [said(message) for message in found.messages]) for _, found in Reader(path)]
+        return [(parsed.tools, [said(message) for message in parsed.messages]) for _, parsed in Reader(path)]
 
     records = tool_sessions()
     table = pyarrow.Table.from_struct_array(pyarrow.array(records))
@@ -142,8 +145,8 @@ def test_a_trip_through_a_table_changes_nothing(tmp_path):
 
 def test_a_null_that_the_model_wrote_stays(read):
     tool = {"name": "search", "strict": None, "parameters": {"properties": {"query": {"default": None}}}}
-    found = read(session("s", HI, call({"query": None, "n": 2.0}), tools=[tool]))
-    assert (found.tools[0]["function"], said(found.messages[1])) == (tool, (None, ['{"query": null, "n": 2.0}']))
+    parsed = read(session("s", HI, call({"query": None, "n": 2.0}), tools=[tool]))
+    assert (parsed.tools[0]["function"], said(parsed.messages[1])) == (tool, (None, ['{"query": null, "n": 2.0}']))
 
 
 @pytest.mark.parametrize("arguments", ["null", " null ", "", None])
@@ -169,15 +172,15 @@ def test_no_arguments_are_an_empty_object(read, arguments):
 )
 def test_calls_among_words(read, role, value, expected):
     turns = [("human", "Hi"), (role, value), ("observation", "found")]
-    found = read({"conversations": [{"from": speaker, "value": text} for speaker, text in turns]})
-    assert (said(found.messages[1]), list(trained_turns(found))) == (expected, [1])
+    parsed = read({"conversations": [{"from": speaker, "value": text} for speaker, text in turns]})
+    assert (said(parsed.messages[1]), list(trained_turns(parsed))) == (expected, [1])
 
 
 @pytest.mark.parametrize(("role", "value"), [("function_call", "search for tides"), ("gpt", "<tool_call>search(")])
 def test_a_call_that_cannot_be_made_out_is_context(read, role, value):
     turns = [("human", "Hi"), (role, value), ("observation", "found")]
-    found = read({"conversations": [{"from": speaker, "value": text} for speaker, text in turns]})
-    assert (said(found.messages[1]), trained_turns(found)) == ((value, []), {})
+    parsed = read({"conversations": [{"from": speaker, "value": text} for speaker, text in turns]})
+    assert (said(parsed.messages[1]), trained_turns(parsed)) == ((value, []), {})
 
 
 @pytest.mark.parametrize(
@@ -233,8 +236,8 @@ def potato_trace(query, observation="found"):
 
 
 def test_of_potatos_sft_file_alone_only_the_first_turn_is_trained(read):
-    found = read({"prompt": "Hi", "completion": potato_trace("tides")})
-    assert (len(found.messages), list(trained_turns(found))) == (2, [1])
+    parsed = read({"prompt": "Hi", "completion": potato_trace("tides")})
+    assert (len(parsed.messages), list(trained_turns(parsed))) == (2, [1])
     assert not trained_turns(read({"prompt": "Hi", "completion": potato_trace("tides", "Error: no")}))
 
 

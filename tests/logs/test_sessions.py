@@ -1,4 +1,4 @@
-"""Reading and routing sessions."""
+"""Reading a sessions file: its other spellings, and its bad lines."""
 
 import json
 import re
@@ -8,18 +8,17 @@ from collections import Counter
 import pytest
 
 from rwx_lightning import InputError
-from rwx_lightning.logs import sources
 from rwx_lightning.logs.normalise import normal_messages
 from rwx_lightning.logs.reader import Reader
-from rwx_lightning.routing.turns import trainable_sessions, treatment
-from rwx_lightning.sessions.schema import MAX_MESSAGES, Message
+from rwx_lightning.routing.turns import trainable_sessions
+from rwx_lightning.sessions.schema import MAX_MESSAGES
 from tests.samples import FIXTURES, answer, call, fixed_sessions, hinted, result, session, user, write
 
 GOOD = session("good", user("Hi"), answer("Yes."))
 
 
 def read(path, default_outcome=None):
-    return [found for _, found in trainable_sessions(Reader(path), default_outcome, Counter())]
+    return [parsed for _, parsed in trainable_sessions(Reader(path), default_outcome, Counter())]
 
 
 def bare_call(arguments):
@@ -56,13 +55,6 @@ def test_a_bad_line_is_named_without_quoting_it(tmp_path, bad, cause):
     assert "secret" not in str(error.value)
 
 
-def test_an_oversized_line_is_refused(tmp_path):
-    path = tmp_path / "in.jsonl"
-    path.write_bytes(b"x" * (sources.MAX_LINE_BYTES + 1))
-    with pytest.raises(InputError, match=r"in.jsonl:1: .*32 MiB"):
-        read(path)
-
-
 def test_bom_crlf_and_blank_lines_change_nothing(tmp_path):
     clean, saved = write(tmp_path, fixed_sessions()), tmp_path / "saved.jsonl"
     saved.write_bytes(b"\xef\xbb\xbf" + clean.read_bytes().replace(b"\n", b"\r\n \r\n").rstrip())
@@ -96,37 +88,8 @@ def test_other_spellings_read_the_same(written, canonical):
 
 
 def test_ids_are_made_and_unknown_fields_kept(tmp_path):
-    (found,) = read(write(tmp_path, [{"messages": GOOD["messages"], "region": "eu"}]), "success")
-    assert (found.id, found.outcome, found.region) == ("sessions.jsonl:1", "success", "eu")
-
-
-@pytest.mark.parametrize(
-    ("message", "in_success", "in_failure"),
-    [
-        (answer("a"), "imitate", "context"),
-        (answer("a", **hinted()), "correct", "correct"),
-        (answer("a", is_bad_turn=True), "context", "context"),
-        (answer("a", **hinted("  ")), "context", "context"),
-        (answer("a", weight=0, **hinted()), "context", "context"),
-        (answer("<think>cut off"), "context", "context"),
-        (user("a"), "context", "context"),
-    ],
-)
-def test_routes(message, in_success, in_failure):
-    (message,) = normal_messages([message])
-    assert [treatment(Message(**message), outcome) for outcome in ("success", "failure")] == [in_success, in_failure]
-
-
-def test_the_fixtures_take_every_route():
-    left_out = Counter()
-    sessions = [found for _, found in trainable_sessions(Reader(FIXTURES), None, left_out)]
-    turns = [(found.outcome, turn) for found in sessions for turn in found.messages if turn.role == "assistant"]
-    assert {(outcome, treatment(turn, outcome)) for outcome, turn in turns} == {
-        ("success", "imitate"),
-        *((outcome, route) for outcome in ("success", "failure") for route in ("correct", "context")),
-    }
-    assert left_out == {"opted out": 1, "incomplete": 1, "nothing to learn": 1}
-    assert all(found.synthetic for found in sessions)
+    (parsed,) = read(write(tmp_path, [{"messages": GOOD["messages"], "region": "eu"}]), "success")
+    assert (parsed.id, parsed.outcome, parsed.region) == ("sessions.jsonl:1", "success", "eu")
 
 
 @pytest.mark.parametrize(("name", "maker"), [("sessions.jsonl", "sessions"), ("raw.jsonl", "raw_sessions")])

@@ -6,6 +6,7 @@ from rwx_lightning.logs.reader import Reader
 from rwx_lightning.routing.turns import Treatment, trained_turns
 from rwx_lightning.sessions.schema import Session
 from tests.commands import lines
+from tests.log_samples import without_keys
 from tests.samples import PUBLIC_DATA, answer, session, user, write
 from tests.tickets import FIND, TOOLS, exchange, update
 
@@ -16,7 +17,7 @@ def imitated(recorded):
 
 
 def without_status(messages):
-    return [{key: value for key, value in message.items() if key != "is_error"} for message in messages]
+    return without_keys(messages, "is_error")
 
 
 @pytest.mark.parametrize(("error", "turns"), [("Error: it is locked", [3]), ("503 Service Unavailable", [1, 3])])
@@ -42,7 +43,8 @@ def test_a_failure_with_no_mark_is_not_imitated(tmp_path, text):
 
 @pytest.mark.parametrize("ending", ['"days": ', '}}</tool_call><tool_call>{"name": "f", "arguments": {}}'])
 def test_a_call_that_was_cut_off_stays_as_it_was_written(tmp_path, ending):
-    text, result = '<tool_call>\n{"name": "update_ticket", "arguments": {' + ending, {"role": "tool", "content": "?"}
+    text = '<tool_call>\n{"name": "update_ticket", "arguments": {' + ending
+    result = {"role": "tool", "content": "?"}
     ((_, read),) = Reader(write(tmp_path, [session("s", user("Go"), answer(text), result, answer("Sorry."))]))
     assert (read.messages[1].content, list(trained_turns(read))) == (text, [3])
 
@@ -93,7 +95,7 @@ def test_what_a_tool_accepts_elsewhere_is_not_why_it_failed(curate):
     kept, _ = curate(
         [closing("worked", "urgent"), closing("locked", "urgent", locked), closing("wrong", "top", locked)]
     )
-    turns = {name: found["messages"][3] for name, found in kept.items()}
+    turns = {name: curated["messages"][3] for name, curated in kept.items()}
     assert {name: (turn.get("is_bad_turn"), "hint" in turn) for name, turn in turns.items()} == {
         "worked": (None, False),
         "locked": (True, False),
@@ -103,12 +105,13 @@ def test_what_a_tool_accepts_elsewhere_is_not_why_it_failed(curate):
 
 @pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads")
 def test_no_call_that_worked_in_retail_is_flagged(curate):
-    originals = {one["id"]: one for one in lines(PUBLIC_DATA / "workloads/retail.jsonl")}
+    originals = {original["id"]: original for original in lines(PUBLIC_DATA / "workloads/retail.jsonl")}
     labels = ("is_error", "is_bad_turn", "hint", "faulty_span")
-    bare = [
-        one | {"messages": [{key: m[key] for key in m if key not in labels} for m in one["messages"]]}
-        for one in originals.values()
-    ]
-    for name, found in curate(bare, "privacy=none")[0].items():
-        flags = [[bool(m.get("is_bad_turn")) for m in one["messages"]] for one in (found, originals[name])]
-        assert flags[0] == flags[1]
+    bare = [original | {"messages": without_keys(original["messages"], *labels)} for original in originals.values()]
+
+    def flags(recorded):
+        return [bool(message.get("is_bad_turn")) for message in recorded["messages"]]
+
+    kept, _ = curate(bare, "privacy=none")
+    for name, curated in kept.items():
+        assert flags(curated) == flags(originals[name])

@@ -4,31 +4,13 @@ import json
 
 import pytest
 
-from rwx_lightning.sessions.spans import decision
 from tests.commands import lines
 from tests.harness import prepared, turns_of
 from tests.samples import FIXTURES, answer, hinted, session, tiny_tokenizer, user
 from tests.tickets import FIND, TOOLS, exchange, ticket, update
 
 REQUEST = user('Make "north plan" urgent.')
-GOOD = [session(f"good{n}", REQUEST, *FIND, *update("high"), answer("Done."), tools=TOOLS) for n in range(2)]
-
-
-@pytest.mark.parametrize(
-    ("span", "text", "skip", "before", "chosen"),
-    [
-        ("six", '{"days": "six"}', 0, '{"days":', ' "six'),
-        ("6", '{"days": 6, "id": "TI66"}', 0, '{"days":', " 6"),
-        ("all", '{"scope": "all"}</tool_call>', 0, '{"scope":', ' "all'),
-        ("6", '{"days": 6, "pages": 6}', 1, '{"days":', " 6"),
-        ("2", "Your W-2 is here.", 0, "Your W-", "2"),
-        ('a"b', '{"q":"a\\"b"}', 0, '{"q":', '"a\\"b'),
-        ("ear", "a year", 0, "a y", "ear"),
-    ],
-)
-def test_a_span_starts_at_the_decision(span, text, skip, before, chosen):
-    place = decision(span, text, skip)
-    assert (text[: place.start], text[place.start : place.stop]) == (before, chosen)
+GOOD = [session(f"good{number}", REQUEST, *FIND, *update("high"), answer("Done."), tools=TOOLS) for number in range(2)]
 
 
 @pytest.mark.parametrize(
@@ -104,6 +86,6 @@ def test_the_span_is_the_first_wrong_choice_where_its_text_recurs(curate, tmp_pa
 def test_every_hint_made_by_rule_has_a_span(curate):
     again = session("again", REQUEST, *FIND, *update("low", "Error: locked") * 2, tools=TOOLS)
     kept, _ = curate([*lines(FIXTURES.with_name("raw.jsonl")), ticket("enum"), again])
-    turns = [turn for found in kept.values() for turn in found["messages"] if turn.get("hint")]
+    turns = [turn for curated in kept.values() for turn in curated["messages"] if turn.get("hint")]
     assert {turn["curation"][0]["kind"] for turn in turns} == {"enum", "repeated call"}
     assert all(turn["faulty_span"] for turn in turns)

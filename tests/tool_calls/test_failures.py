@@ -63,12 +63,14 @@ def test_other_results_are_not(text):
 
 def statuses(path, **settings):
     sessions = Reader(path, validated(ReadSettings, **settings))
-    return [found.is_error for _, one in sessions for *_, found in one.results()]
+    return [message.is_error for _, parsed in sessions for *_, message in parsed.results()]
 
 
 def test_a_pattern_overrides_the_forms_also_for_the_next_command_and_proves_no_success(tmp_path):
     results = [result("Error: 1"), result("Nope"), result("fine"), result("Error: 2") | {"is_error": False}]
-    path = write(tmp_path, [session("s", user("Go"), *(one for found in results for one in (call("{}"), found)))])
+    path = write(
+        tmp_path, [session("s", user("Go"), *(message for answered in results for message in (call("{}"), answered)))]
+    )
     assert statuses(path) == [True, None, None, False]
     assert statuses(path, error_pattern={"default": None}) == [None, None, None, False]
     assert statuses(path, error_pattern="^Nope") == [None, True, None, False]
@@ -89,7 +91,11 @@ def test_a_files_name_is_never_taken_for_a_pattern(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads")
 def test_the_workloads_failures_are_found_without_their_marks():
-    sessions = [found for _, found in Reader(PUBLIC_DATA / "workloads", ReadSettings(error_pattern={"default": None}))]
-    results = [found for one in sessions for *_, found in one.results()]
-    assert [looks_failed(found.content or "") for found in results] == [bool(found.is_error) for found in results]
-    assert sum(bool(found.is_error) for found in results) == 107
+    sessions = [
+        message for _, message in Reader(PUBLIC_DATA / "workloads", ReadSettings(error_pattern={"default": None}))
+    ]
+    results = [message for parsed in sessions for *_, message in parsed.results()]
+    assert [looks_failed(message.content or "") for message in results] == [
+        bool(message.is_error) for message in results
+    ]
+    assert sum(bool(message.is_error) for message in results) == 107
