@@ -1,7 +1,7 @@
 """Read tool calls out of a model's text, in the syntax that its chat template writes them in.
 
-The syntax is learned by rendering example calls. Arguments are either one JSON object, or keys and values between
-markers, as in `<parameter=days>6</parameter>`.
+The syntax is learned by rendering example calls, and looking at the text around their made-up names and values. A
+call's arguments are either one JSON object, or fields between markers, as in `<parameter=days>6</parameter>`.
 """
 
 import ast
@@ -23,121 +23,203 @@ from rwx_lightning.tokenizing.template import (
 )
 from rwx_lightning.tool_calls.toolbox import Toolbox
 
-_NAME = r"[\w.-]+"
+_ANY_NAME = r"[\w.-]+"
+
+# The parts of the example calls. No template has these in its own text, so each can be found again once rendered.
+_TOOL = "Zname"
 _CALL_ID = "Zid000000"
+_FIRST_KEY = "Za"
+_SECOND_KEY = "Zb"
+_FIRST_TEXT = "Zone"
+_SECOND_TEXT = "Ztwo"
+_FIRST_NUMBER = 1111
+_SECOND_NUMBER = 2222
+
+
+class _Arguments(NamedTuple):
+    """A call's arguments, as read from a text."""
+
+    values: Any
+    stop: int  # Where they end in the text.
 
 
 class _Markers(NamedTuple):
-    """Patterns for what stands around a value of one kind."""
+    """Patterns for what a template writes around a field's value."""
 
     assignment: str  # Between the key and the value.
-    separator: str  # From there to the next key.
-    end: str  # Or to the end of the call.
-
-
-def _pattern(text: str) -> str:
-    """For a template's own text. Models are loose with white space, and make up a call's id."""
-    parts = [r"\s*" if unit.isspace() else re.escape(unit) for unit in units(re.sub(r"\s+", " ", text))]
-    return "".join(parts).replace(_CALL_ID, _NAME).replace("Zname", _NAME)
-
-
-def _between(text: str, first: str, second: str) -> str:
-    return text.partition(first)[2].partition(second)[0]
-
-
-def _first_mark(text: str, after: str = "") -> str:
-    """`text` through its first unit that is neither white space nor part of a start shared with `after`."""
-    shared = shared_start(text, after)
-    rest = text[len(shared) :]
-    mark = next((unit for unit in units(rest) if not unit.isspace()), "")
-    return shared + rest[: rest.find(mark) + len(mark)]
+    separator: str  # Between the value and the next key.
+    end: str  # After the call's last value.
 
 
 class CallSyntax:
-    def __init__(self, renderer: Renderer) -> None:
-        """Raises `TemplateError` if it cannot read back what the template writes."""
-        self._renderer = renderer
-        arguments = {"Za": "Zone", "Zb": "Ztwo"}
-        example = self._written(arguments)
-        self._start = re.compile(f"(?:{'|'.join(map(_pattern, self._leads()))})({_NAME})")
+    """A reader of the tool calls that one chat template writes."""
 
-        as_json = re.search(r'\{\s*"Za"\s*:', example)
-        opening = example[: as_json.start()] if as_json else example.partition("Za")[0]
-        self._opening = re.compile(_pattern(opening.partition("Zname")[2]))
-        self._markers = [] if as_json else [self._markers_of("Zone", "Ztwo"), self._markers_of(1111, 2222)]
-        self._quote = shared_end(example.partition("Zone")[0], units(example.partition("Zone")[2])[0])
-        bare = self._written({}).partition("Zname")[2]
-        self._no_arguments = re.compile(_pattern(_first_mark(bare, after=opening.partition("Zname")[2])))
-        if self.calls(example, Toolbox([])) != [Function(name="Zname", arguments=json.dumps(arguments))]:
+    def __init__(self, renderer: Renderer) -> None:
+        """Raises `TemplateError` if the template's own example call cannot be read back."""
+        arguments = {_FIRST_KEY: _FIRST_TEXT, _SECOND_KEY: _SECOND_TEXT}
+        example = _rendered(renderer, arguments)
+        any_lead = "|".join(map(_pattern, _leads(renderer)))
+        self._start = re.compile(f"(?:{any_lead})(?P<tool>{_ANY_NAME})")
+
+        self._fields: _FieldSyntax | None = None
+        if json_start := re.search(rf'\{{\s*"{_FIRST_KEY}"\s*:', example):
+            before_arguments = example[: json_start.start()]
+        else:
+            before_arguments = _before(example, _FIRST_KEY)
+            self._fields = _FieldSyntax(renderer)
+        opening = _after(before_arguments, _TOOL)
+        self._opening = re.compile(_pattern(opening))  # Between the tool's name and its arguments.
+
+        empty_call = _after(_rendered(renderer, {}), _TOOL)
+        self._no_arguments = re.compile(_pattern(_distinct_start(empty_call, unlike=opening)))
+
+        if self.calls(example, Toolbox([])) != [Function(name=_TOOL, arguments=json.dumps(arguments))]:
             raise TemplateError("its tool calls cannot be read back")
 
-    def _written(self, *calls: Json) -> str:
-        template = self._renderer.template
-        turn = example_turn(*(example_call(template.arguments(json.dumps(call)), "Zname") for call in calls))
-        for call in turn["tool_calls"]:
-            call["id"] = _CALL_ID
-        return self._renderer.turn([EXAMPLE_REQUEST, turn], None, 1, False).target
-
-    def _leads(self) -> list[str]:
-        """What comes before a call's name."""
-        call = {"Za": 1111}
-        of_first = self._written(call).partition("Zname")[0].lstrip()
-        try:
-            of_later = _between(self._written(call, call), "1111", "Zname")
-        except TemplateError:  # It allows one call a turn.
-            return [of_first]
-        if of_both := shared_end(of_first, of_later).lstrip():
-            return [of_both]
-        return [of_first, of_later] if of_later else [of_first]
-
-    def _markers_of(self, first: Any, second: Any) -> _Markers:
-        example = self._written({"Za": first, "Zb": second})
-        separator = _between(example, str(first), "Zb")
-        end = _first_mark(example.partition(str(second))[2], after=separator)
-        return _Markers(*map(_pattern, (_between(example, "Za", str(first)), separator, end)))
-
     def calls(self, text: str, tools: Toolbox) -> list[Function] | None:
-        """None if a call is begun, but is broken or not finished."""
-        calls, position = [], 0
+        """The calls in `text`, or None if one is begun but is broken or not finished."""
+        calls = []
+        position = 0
         while start := self._start.search(text, position):
-            name, read = start[1], None
-            if opening := self._opening.match(text, start.end()):
-                read = self._fields(text, opening.end(), name, tools) if self._markers else _json(text, opening.end())
-            if read is None and self._markers and (bare := self._no_arguments.match(text, start.end())):
-                read = {}, bare.end()
-            if read is None:
+            arguments = self._arguments(text, start.end(), start["tool"], tools)
+            if arguments is None:
                 return None
-            arguments, position = read
-            calls.append(Function(name=name, arguments=json.dumps(arguments, ensure_ascii=False)))
+            calls.append(Function(name=start["tool"], arguments=json.dumps(arguments.values, ensure_ascii=False)))
+            position = arguments.stop
         return calls
 
-    def _fields(self, text: str, position: int, tool: str, tools: Toolbox) -> tuple[Json, int] | None:
-        of_text, of_others = self._markers
-        next_key = f"(?={_NAME}(?:{of_text.assignment}|{of_others.assignment}))"
-        arguments = {}
+    def _arguments(self, text: str, position: int, tool: str, tools: Toolbox) -> _Arguments | None:
+        """The arguments of the call whose tool's name ends at `position`."""
+        opening = self._opening.match(text, position)
+        if self._fields is None:
+            return _json_arguments(text, opening.end()) if opening else None
+        if opening:
+            arguments = self._fields.read(text, opening.end(), tool, tools)
+            if arguments is not None:
+                return arguments
+        if ending := self._no_arguments.match(text, position):
+            return _Arguments({}, ending.end())
+        return None
+
+
+class _FieldSyntax:
+    """A reader of arguments that are written as fields. A template may mark text otherwise than other values."""
+
+    def __init__(self, renderer: Renderer) -> None:
+        around_text = _markers(renderer, _FIRST_TEXT, _SECOND_TEXT)
+        around_others = _markers(renderer, _FIRST_NUMBER, _SECOND_NUMBER)
+        self._marks_text = around_text != around_others
+        next_key = f"(?={_ANY_NAME}(?:{around_text.assignment}|{around_others.assignment}))"
+        self._text_field = _field_pattern(around_text, next_key)
+        self._other_field = _field_pattern(around_others, next_key)
+
+        # The quotation mark is what stands both before and after a text.
+        example = _rendered(renderer, {_FIRST_KEY: _FIRST_TEXT, _SECOND_KEY: _SECOND_TEXT})
+        unit_after_text = units(_after(example, _FIRST_TEXT))[0]
+        self._quote = shared_end(_before(example, _FIRST_TEXT), unit_after_text)
+
+    def read(self, text: str, position: int, tool: str, tools: Toolbox) -> _Arguments | None:
+        """The fields from `position` to the end of the call."""
+        values = {}
         while True:
-            for markers in self._markers:
-                field = f"({_NAME}){markers.assignment}(.*?)(?:{markers.separator}{next_key}|({markers.end}))"
-                if match := re.compile(field, re.DOTALL).match(text, position):
-                    break
-            else:
+            field = self._text_field.match(text, position) or self._other_field.match(text, position)
+            if field is None:
                 return None
-            key, value, end = match.groups()
-            if of_text == of_others:  # Only the schema can tell 6 from "6".
-                is_text = tools.argument_schema(tool, key).get("type") == "string"
-            else:
-                is_text = markers is of_text
-            if not is_text and len(self._quote) > 1:  # Gemma has a marker for it, inside lists too.
-                value = value.replace(self._quote, '"')
-            arguments[key] = value if is_text else _literal(value)
-            if end is not None:
-                return arguments, match.start(3)
-            position = match.end()
+            values[field["key"]] = self._value(field, tool, tools)
+            if field["end"] is not None:
+                return _Arguments(values, field.start("end"))
+            position = field.end()
+
+    def _value(self, field: re.Match[str], tool: str, tools: Toolbox) -> Any:
+        if self._marks_text:
+            is_text = field.re is self._text_field
+        else:  # Only the schema can tell 6 from "6".
+            is_text = tools.argument_schema(tool, field["key"]).get("type") == "string"
+        written = field["value"]
+        if is_text:
+            return written
+        if len(self._quote) > 1:  # Gemma has a special token for the quotation mark, and uses it inside lists too.
+            written = written.replace(self._quote, '"')
+        return _literal(written)
 
 
-def _json(text: str, position: int) -> tuple[Any, int] | None:
+def _rendered(renderer: Renderer, *arguments_of_calls: Json) -> str:
+    """The template's text for a turn that makes one example call with each set of arguments."""
+    calls = []
+    for arguments in arguments_of_calls:
+        call = example_call(renderer.template.arguments(json.dumps(arguments)), _TOOL)
+        call["id"] = _CALL_ID
+        calls.append(call)
+    return renderer.turn([EXAMPLE_REQUEST, example_turn(*calls)], None, 1, False).target
+
+
+def _leads(renderer: Renderer) -> list[str]:
+    """The texts that may come before a tool's name. A turn's first call may be led otherwise than its later ones."""
+    arguments = {_FIRST_KEY: _FIRST_NUMBER}
+    first_lead = _before(_rendered(renderer, arguments), _TOOL).lstrip()
     try:
-        return json.JSONDecoder().raw_decode(text, position)
+        two_calls = _rendered(renderer, arguments, arguments)
+    except TemplateError:  # The template allows only one call in a turn.
+        return [first_lead]
+    later_lead = _between(two_calls, str(_FIRST_NUMBER), _TOOL)
+    if common_lead := shared_end(first_lead, later_lead).lstrip():
+        return [common_lead]
+    if later_lead:
+        return [first_lead, later_lead]
+    return [first_lead]
+
+
+def _markers(renderer: Renderer, first_value: Any, second_value: Any) -> _Markers:
+    """The markers around values of the same type as these two."""
+    example = _rendered(renderer, {_FIRST_KEY: first_value, _SECOND_KEY: second_value})
+    assignment = _between(example, _FIRST_KEY, str(first_value))
+    separator = _between(example, str(first_value), _SECOND_KEY)
+    end = _distinct_start(_after(example, str(second_value)), unlike=separator)
+    return _Markers(_pattern(assignment), _pattern(separator), _pattern(end))
+
+
+def _field_pattern(markers: _Markers, next_key: str) -> re.Pattern[str]:
+    """A key and its value, followed by another field or by the end of the call."""
+    field = f"(?P<key>{_ANY_NAME}){markers.assignment}(?P<value>.*?)"
+    return re.compile(f"{field}(?:{markers.separator}{next_key}|(?P<end>{markers.end}))", re.DOTALL)
+
+
+def _pattern(text: str) -> str:
+    """A regular expression for a template's own text. It allows any white space, any tool and any call id."""
+    parts = []
+    for unit in units(re.sub(r"\s+", " ", text)):
+        if unit.isspace():
+            parts.append(r"\s*")
+        else:
+            parts.append(re.escape(unit))
+    return "".join(parts).replace(_CALL_ID, _ANY_NAME).replace(_TOOL, _ANY_NAME)
+
+
+def _distinct_start(text: str, unlike: str) -> str:
+    """As much of `text` as tells it from `unlike`: the start that they share, and the next visible unit."""
+    shared = shared_start(text, unlike)
+    rest = text[len(shared) :]
+    for unit in units(rest):
+        if not unit.isspace():
+            return shared + _before(rest, unit) + unit
+    return shared
+
+
+def _before(text: str, part: str) -> str:
+    return text.partition(part)[0]
+
+
+def _after(text: str, part: str) -> str:
+    return text.partition(part)[2]
+
+
+def _between(text: str, first: str, second: str) -> str:
+    return _before(_after(text, first), second)
+
+
+def _json_arguments(text: str, position: int) -> _Arguments | None:
+    try:
+        return _Arguments(*json.JSONDecoder().raw_decode(text, position))
     except (ValueError, RecursionError):
         return None
 
@@ -146,5 +228,5 @@ def _literal(text: str) -> Any:
     """Templates write a value as JSON or as Python does. Any other text is a string."""
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return json.loads(json.dumps(parse(text)))
+            return json.loads(json.dumps(parse(text)))  # The round trip refuses what JSON cannot hold, such as a set.
     return text
