@@ -1,4 +1,7 @@
-"""The files that a session delivered, for the outcome's judges."""
+"""The files that a session delivered, for the judges of its outcome.
+
+An artifact is `{"name", "content"}`, or a path under `artifacts_dir`, given as a string or as `{"path"}`.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -6,31 +9,46 @@ from typing import Any
 from rwx_lightning.privacy.gate import holds_personal_data
 from rwx_lightning.sessions.schema import Json, Session
 
-_MAX_ARTIFACTS, _MAX_CHARACTERS = 8, 20_000
-
-
-def _text(artifact: Any, folder: Path | None) -> str | None:
-    if isinstance(artifact, dict) and isinstance(artifact.get("content"), str):
-        return str(artifact["content"][:_MAX_CHARACTERS])  # It has passed the privacy stage with its session.
-    name = artifact.get("path") if isinstance(artifact, dict) else artifact
-    if folder is None or not isinstance(name, str):
-        return None
-    try:
-        path = (folder / name).resolve()
-        if not (path.is_relative_to(folder.resolve()) and path.is_file()):  # A log may name any file.
-            return None
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_MAX_CHARACTERS + 1000)  # Further than is sent, to see a value that the cut would split.
-    except (OSError, ValueError):
-        return None
-    return None if "\0" in text or holds_personal_data(text) else text[:_MAX_CHARACTERS]
+_MAX_ARTIFACTS = 8
+_MAX_CHARACTERS = 20_000
+_SCANNED_BEYOND = 1000  # These characters are scanned but not sent, to catch personal data that the cut would split.
 
 
 def readable_artifacts(session: Session, folder: Path | None) -> list[Json]:
-    """Those that are text, and hold no personal data."""
-    listed = getattr(session, "artifacts", None)
-    return [
-        {"name": artifact.get("name") or artifact.get("path") if isinstance(artifact, dict) else artifact, "text": text}
-        for artifact in (listed[:_MAX_ARTIFACTS] if isinstance(listed, list) else [])
-        if (text := _text(artifact, folder))
-    ]
+    """The name and text of each artifact that is text and holds no personal data."""
+    artifacts = getattr(session, "artifacts", None)
+    if not isinstance(artifacts, list):
+        return []
+    readable = []
+    for artifact in artifacts[:_MAX_ARTIFACTS]:
+        if not isinstance(artifact, dict):
+            artifact = {"path": artifact}
+        if text := _text(artifact, folder):
+            readable.append({"name": artifact.get("name") or artifact.get("path"), "text": text[:_MAX_CHARACTERS]})
+    return readable
+
+
+def _text(artifact: dict[str, Any], folder: Path | None) -> str | None:
+    content = artifact.get("content")
+    if isinstance(content, str):
+        return content  # It has passed the privacy stage as a part of its session.
+    name = artifact.get("path")
+    if folder is None or not isinstance(name, str):
+        return None
+    return _text_of_file(folder, name)
+
+
+def _text_of_file(folder: Path, name: str) -> str | None:
+    try:
+        path = (folder / name).resolve()
+        # A log may name any file on this machine, so only those under the folder are opened.
+        if not (path.is_relative_to(folder.resolve()) and path.is_file()):
+            return None
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_CHARACTERS + _SCANNED_BEYOND)
+    except (OSError, ValueError):
+        return None
+    is_binary = "\0" in text
+    if is_binary or holds_personal_data(text):
+        return None
+    return text

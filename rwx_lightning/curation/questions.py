@@ -1,4 +1,8 @@
-"""What the judges are asked. Each reason comes first, so that it is written before the verdict."""
+"""What the judges are asked. Each class is the form of one answer, and its question is in judging/prompts.
+
+A `reason` is the first field, so that the judge writes it before the verdict. The classes are described in comments,
+because a docstring would go into the JSON schema, which is sent to the judge and is part of its cache's key.
+"""
 
 from typing import Annotated, Literal
 
@@ -8,7 +12,8 @@ from rwx_lightning.judging.judges import Answer
 
 
 def _was_shown(number: int, info: ValidationInfo) -> int:
-    if not 0 <= number < (info.context or 0):
+    shown_messages = info.context or 0
+    if not 0 <= number < shown_messages:
         raise ValueError("no such message")
     return number
 
@@ -16,6 +21,7 @@ def _was_shown(number: int, info: ValidationInfo) -> int:
 MessageNumber = Annotated[int, AfterValidator(_was_shown)]
 
 
+# How hard was the task, and did the user follow up or show dissatisfaction?
 class Screening(Answer):
     question = "screening"
     reason: str
@@ -24,12 +30,15 @@ class Screening(Answer):
     dissatisfaction: Literal["none", "low", "medium", "high"]
 
 
+# Did the session succeed?
 class Outcome(Answer):
-    question, seats = "outcome", 2
+    question = "outcome"
+    seats = 2
     reason: str
     outcome: Literal["success", "failure", "incomplete"]
 
 
+# Which message is the user's first complaint, and which requirement does it say was missed?
 class Requirement(Answer):
     question = "requirement"
     complaint: MessageNumber | None
@@ -38,12 +47,15 @@ class Requirement(Answer):
     evidence: list[MessageNumber]
 
 
+# Which turns are responsible for missing that requirement?
 class Blame(Answer):
-    question, seats = "blame", 3
+    question = "blame"
+    seats = 3
     reason: str
     turns: list[MessageNumber]
 
 
+# Could the agent have avoided this failed call?
 class ToolError(Answer):
     question = "tool_error"
     reason: str
@@ -52,18 +64,21 @@ class ToolError(Answer):
     evidence: list[MessageNumber]
 
 
+# The first check against hindsight: could the requirement be known before the turn?
 class Evidence(Answer):
     question = "evidence"
     reason: str
     knowable: bool
 
 
+# What should the agent have been told before the turn, and which of its words are the mistake?
 class Hint(Answer):
     question = "hint"
     hints: list[str]
     faulty_span: str
 
 
+# The second check against hindsight: does all that a hint claims follow from the session before the turn?
 class Claims(Answer):
     question = "claims"
     reason: str

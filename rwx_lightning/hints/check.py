@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.generation import continuing
 from rwx_lightning.generation.call_syntax import CallSyntax
 from rwx_lightning.generation.continuing import Draft, Gathered
-from rwx_lightning.hints.acceptance import FOLLOWS_ORDER, Mistake, in_reverse_order
+from rwx_lightning.hints.acceptance import FOLLOWS_ORDER, Choices, Mistake, in_reverse_order
 from rwx_lightning.hints.verdicts import PASSED, VerdictCache
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.sessions.hinting import is_made_by_rule
@@ -23,7 +22,7 @@ from rwx_lightning.tokenizing.template import TemplateError
 
 CANNOT_TRY = "cannot be tried, as the turn is too long, or its span or calls cannot be found in this template"
 
-_SPARE_TOKENS = 128  # The teacher may write this many more than twice the rest of the recorded turn.
+_SPARE_TOKENS = 128  # The teacher may write twice as much as the rest of the recorded turn, and this many tokens more.
 
 
 @dataclass(eq=False)
@@ -36,7 +35,10 @@ class Case:
 
     @property
     def passing(self) -> int | None:
-        return self.verdicts.index(PASSED) if PASSED in self.verdicts else None
+        """The index of the wording that passed, if one has."""
+        if PASSED not in self.verdicts:
+            return None
+        return self.verdicts.index(PASSED)
 
     @property
     def is_open(self) -> bool:
@@ -49,27 +51,34 @@ class Case:
 
 @dataclass(eq=False)
 class _Attempt:
+    """The teacher's try at one mistake, under one wording."""
+
     mistake: Mistake
     syntax: CallSyntax
-    sound_start: Tokens  # The turn's recorded text before the span.
+    sound_start: Tokens  # The turn's recorded text before the span. The draft's prompt ends with it.
     draft: Draft
 
 
 class HintCheck:
+    """Has the teacher write calls under hints, and gives a verdict on each hint. Verdicts are cached on disk."""
+
     def __init__(
         self,
         backbone: Backbone,
         tokenizer: PreTrainedTokenizerBase,
-        sessions: SessionTokenizer,
+        session_tokenizer: SessionTokenizer,
         cache_dir: Path,
         max_tokens: int,
         gathered: Gathered = lambda work: work(),
     ) -> None:
-        """`sessions` must give whole turns, each under its own hint alone."""
-        self._backbone, self._tokenizer, self._sessions = backbone, tokenizer, sessions
-        self._max_tokens, self._gathered = max_tokens, gathered
+        """`session_tokenizer` must give whole turns, each under its own hint alone."""
+        self._backbone = backbone
+        self._tokenizer = tokenizer
+        self._session_tokenizer = session_tokenizer
+        self._max_tokens = max_tokens
+        self._gathered = gathered
         self._cache = VerdictCache(cache_dir, backbone.as_given)
-        self._syntax = cache(_syntax_of)
+        self._syntax_of = cache(_syntax_of)
 
     def run(self, cases: Sequence[Case]) -> None:
         """Try each case's wordings until one passes. Under FSDP every rank calls this, with cases of its own."""
@@ -77,67 +86,94 @@ class HintCheck:
             self._try_next_wordings([case for case in cases if case.is_open])
 
     def _try_next_wordings(self, cases: list[Case]) -> None:
+        """Add one verdict to each case, from the cache where it has one."""
         attempts: dict[Case, _Attempt] = {}
-        places: dict[Case, Path] = {}
+        cache_files: dict[Case, Path] = {}
         for case in cases:
-            mistake, session = case.mistake, case.mistake.session
-            attempt = self._attempt(mistake, session, case.next_wording)
+            attempt = self._attempt(case.mistake, case.mistake.session, case.next_wording)
             if attempt is None:
                 case.verdicts.append(CANNOT_TRY)
                 continue
-            facts = session.fingerprint(), session.outcome, mistake.turn, sorted(mistake.copied_arguments())
-            places[case] = self._cache.place(attempt.draft.prompt.tobytes(), facts)
-            if known := self._cache.read(places[case]):
-                case.verdicts.append(known)
+            cache_files[case] = self._cache_file(attempt)
+            if cached := self._cache.read(cache_files[case]):
+                case.verdicts.append(cached)
             else:
                 attempts[case] = attempt
         for case, verdict in self._verdicts(attempts).items():
             case.verdicts.append(verdict)
-            self._cache.write(places[case], verdict)
+            self._cache.write(cache_files[case], verdict)
+
+    def _cache_file(self, attempt: _Attempt) -> Path:
+        mistake = attempt.mistake
+        session = mistake.session
+        facts = session.fingerprint(), session.outcome, mistake.turn, sorted(mistake.copied_arguments())
+        return self._cache.file_for(attempt.draft.prompt.tobytes(), facts)
 
     def _verdicts(self, attempts: dict[Case, _Attempt]) -> dict[Case, str]:
         verdicts: dict[Case, str] = {}
-        choices: dict[Case, Any] = {}
-        reordered: dict[Case, _Attempt] = {}
+        unconfirmed: dict[Case, Choices] = {}
         for case, calls in self._written_calls(attempts).items():
-            mistake = case.mistake
-            verdicts[case] = mistake.objection(calls) or PASSED
-            if verdicts[case] == PASSED and calls and (chosen := mistake.unconfirmed_choices(calls)):
-                verdicts[case], choices[case] = FOLLOWS_ORDER, chosen  # Until it has chosen the same again.
-                if attempt := self._attempt(mistake, *in_reverse_order(mistake.session, case.next_wording)):
-                    reordered[case] = attempt
-        for case, calls in self._written_calls(reordered).items():
-            if calls and case.mistake.unconfirmed_choices(calls) == choices[case]:
+            if objection := case.mistake.objection(calls):
+                verdicts[case] = objection
+                continue
+            assert calls
+            if choices := case.mistake.unconfirmed_choices(calls):
+                unconfirmed[case] = choices
+                verdicts[case] = FOLLOWS_ORDER  # This stands unless the teacher chooses the same again.
+            else:
                 verdicts[case] = PASSED
+        for case in self._chosen_again_in_reverse_order(unconfirmed):
+            verdicts[case] = PASSED
         return verdicts
 
+    def _chosen_again_in_reverse_order(self, choices: dict[Case, Choices]) -> list[Case]:
+        """The cases in which the teacher picks the same values when every list is reversed."""
+        attempts = {}
+        for case in choices:
+            session, hint = in_reverse_order(case.mistake.session, case.next_wording)
+            if attempt := self._attempt(case.mistake, session, hint):
+                attempts[case] = attempt
+        confirmed = []
+        for case, calls in self._written_calls(attempts).items():
+            if calls and case.mistake.unconfirmed_choices(calls) == choices[case]:
+                confirmed.append(case)
+        return confirmed
+
     def _attempt(self, mistake: Mistake, session: Session, hint: str) -> _Attempt | None:
-        syntax = self._syntax(self._sessions.renderer(session))
-        turn = self._sessions.hinted_turns(session, {mistake.turn: hint}).get(mistake.turn)
+        """The teacher's prompt for this hint, or None if the hint cannot be tried."""
+        syntax = self._syntax_of(self._session_tokenizer.renderer(session))
+        turn = self._session_tokenizer.hinted_turns(session, {mistake.turn: hint}).get(mistake.turn)
         if not (syntax and turn and turn.teacher):
             return None
         message = session.messages[mistake.turn]
-        if is_made_by_rule(message) and message.faulty_span and len(turn.faulty) == len(turn.targets):
-            return None  # This template writes the span otherwise, and a rule's hint does harm on a whole turn.
-        sound = turn.faulty.start
-        prompt = turn.teacher.path[: turn.teacher.start + sound]
-        limit = 2 * (len(turn.targets) - sound) + _SPARE_TOKENS
+        # A template may write the span otherwise than the log does. The whole turn then counts as faulty.
+        is_span_lost = message.faulty_span and len(turn.faulty) == len(turn.targets)
+        if is_span_lost and is_made_by_rule(message):  # On a whole turn, a rule's hint does harm.
+            return None
+
+        sound_length = turn.faulty.start
+        prompt = turn.teacher.path[: turn.teacher.start + sound_length]
+        limit = 2 * (len(turn.targets) - sound_length) + _SPARE_TOKENS
         if self._backbone.position_limit:
             limit = min(limit, self._backbone.position_limit - len(prompt))
-        stops = {int(turn.targets[-1]), self._tokenizer.eos_token_id}
-        return _Attempt(mistake, syntax, turn.targets[:sound], Draft(prompt, stops, limit))
+        end_of_turn = int(turn.targets[-1])
+        draft = Draft(prompt, {end_of_turn, self._tokenizer.eos_token_id}, limit)
+        return _Attempt(mistake, syntax, turn.targets[:sound_length], draft)
 
     def _written_calls(self, attempts: dict[Case, _Attempt]) -> dict[Case, list[Function] | None]:
+        """Have the teacher write. Under FSDP every rank must get here, even with no attempts."""
         drafts = [attempt.draft for attempt in attempts.values()]
         continuing.write(self._backbone, drafts, self._max_tokens, self._gathered)
         return {case: self._calls_in(attempt) for case, attempt in attempts.items()}
 
     def _calls_in(self, attempt: _Attempt) -> list[Function] | None:
-        text = self._tokenizer.backend_tokenizer.decode(
-            [*attempt.sound_start.tolist(), *attempt.draft.written], skip_special_tokens=False
-        )
+        """The calls of the turn that the teacher finished, or None if they are broken or the turn was cut off."""
+        tokens = [*attempt.sound_start.tolist(), *attempt.draft.written]
+        text = self._tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False)
         calls = attempt.syntax.calls(text, attempt.mistake.tools)
-        return None if calls and not attempt.draft.has_stopped else calls
+        if calls and not attempt.draft.has_stopped:
+            return None
+        return calls
 
 
 def _syntax_of(renderer: Renderer) -> CallSyntax | None:

@@ -15,33 +15,45 @@ from rwx_lightning.tokenizing.cache import VERDICTS
 
 PASSED = "passed"
 
+_KEY_LENGTH = 32  # In hexadecimal digits.
+
 
 def _model_key(model: nn.Module) -> str:
-    """A new adapter changes nothing until it is trained, so it shares its base's verdicts."""
+    """A fingerprint of the weights. An untrained adapter changes nothing, so it shares its base model's key."""
     weights = dict(model.named_parameters())
     adapter = {name: weight for name, weight in weights.items() if ".lora_" in name}
-    base = {name: weight for name, weight in weights.items() if name not in adapter}
-    is_new = not any(whole(weight.detach()).any() for name, weight in adapter.items() if ".lora_A" not in name)
-    return fingerprint(base if is_new else weights)
+    # LoRA's A matrices start out random, and its B matrices at zero.
+    zero_at_first = [weight for name, weight in adapter.items() if ".lora_A" not in name]
+    if any(whole(weight.detach()).any() for weight in zero_at_first):
+        return fingerprint(weights)
+    return fingerprint({name: weight for name, weight in weights.items() if name not in adapter})
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_KEY_LENGTH]
 
 
 class VerdictCache:
+    """One model's verdicts, a file for each. A change to the code that gives them starts a new folder."""
+
     def __init__(self, cache_dir: Path, model: nn.Module) -> None:
-        """Under FSDP every rank makes one."""
+        """Under FSDP every rank must make one, since that gathers the weights."""
         code = code_digest("sessions", "tool_calls", "generation", "hints")
-        key = hashlib.sha256(_model_key(model).encode() + code).hexdigest()[:32]
+        key = _digest(_model_key(model).encode() + code)
         cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder = cache_dir / VERDICTS / key
 
-    def place(self, prompt: bytes, facts: Any) -> Path:
+    def file_for(self, prompt: bytes, facts: Any) -> Path:
         """`facts` is all that the verdict depends on besides the prompt."""
-        return self._folder / hashlib.sha256(prompt + json.dumps(facts).encode()).hexdigest()[:32]
+        return self._folder / _digest(prompt + json.dumps(facts).encode())
 
     @staticmethod
-    def read(place: Path) -> str | None:
-        return place.read_text() if place.exists() else None
+    def read(file: Path) -> str | None:
+        if not file.exists():
+            return None
+        return file.read_text()
 
     @staticmethod
-    def write(place: Path, verdict: str) -> None:
-        with whole_file(place, shared=True) as draft:
+    def write(file: Path, verdict: str) -> None:
+        with whole_file(file, shared=True) as draft:
             draft.write_text(verdict)

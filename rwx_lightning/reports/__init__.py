@@ -1,1 +1,1 @@
-"""Self-contained HTML pages, and the charts in them. No torch here."""
+"""Self-contained HTML pages, with the charts and intervals in them. Nothing here imports torch."""

@@ -7,9 +7,13 @@ from typing import Any
 
 from markupsafe import Markup
 
+from rwx_lightning.reports.estimates import Estimate
+
 Points = Sequence[tuple[float, float]]
 
-# Text stays text: selectable, and never read as a formula.
+_CROWDED_POINTS = 40  # A line with this many points or more is drawn without a dot on each.
+
+# Labels stay text in the SVG, so that they can be selected, and a `$` in one is never read as a formula.
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "rwx",
@@ -24,30 +28,38 @@ _STYLE: Any = {
 
 
 class Chart:
-    """Draw on `with chart.axes(...)`, then put the chart in a template."""
+    """A picture for a page. Draw inside `with chart.axes(...)`, then give the chart to a template."""
 
     def __init__(self) -> None:
         self._svg = ""
 
     @contextmanager
     def axes(self, title: str, size: tuple[float, float] = (4.6, 3.0)) -> Iterator[Any]:
-        import matplotlib  # Late, since it takes half a second to load.
+        import matplotlib  # Imported late, since it takes half a second to load.
         from matplotlib.figure import Figure
 
+        file = io.StringIO()
         with matplotlib.rc_context(_STYLE):
-            axes = (figure := Figure(size)).subplots()
+            figure = Figure(size)
+            axes = figure.subplots()
             axes.set_title(title)
             yield axes
-            figure.savefig(text := io.StringIO(), format="svg", bbox_inches="tight", metadata={"Date": None})
-        self._svg = text.getvalue()[text.getvalue().index("<svg") :]
+            figure.savefig(file, format="svg", bbox_inches="tight", metadata={"Date": None})
+        document = file.getvalue()
+        self._svg = document[document.index("<svg") :]  # The XML prologue has no place inside a page.
 
     def __html__(self) -> Markup:
         return Markup(self._svg)
 
 
 def line_chart(title: str, lines: Mapping[str, Points], x_label: str) -> Chart:
-    with (chart := Chart()).axes(title) as axes:
-        drawn = [axes.plot(*zip(*points, strict=True), marker="." * (len(points) < 40))[0] for points in lines.values()]
+    chart = Chart()
+    with chart.axes(title) as axes:
+        drawn = []
+        for points in lines.values():
+            x_values, y_values = zip(*points, strict=True)
+            marker = "." if len(points) < _CROWDED_POINTS else ""
+            drawn += axes.plot(x_values, y_values, marker=marker)
         axes.set_xlabel(x_label)
         axes.grid(alpha=0.25)
         axes.locator_params(axis="x", integer=x_label == "step", nbins=6)
@@ -57,12 +69,31 @@ def line_chart(title: str, lines: Mapping[str, Points], x_label: str) -> Chart:
 
 
 def bar_chart(title: str, values: Mapping[str, float], form: str, intervals: Sequence[Sequence[float]] = ()) -> Chart:
-    with (chart := Chart()).axes(title, (4.2, 0.6 + 0.3 * len(values))) as axes:
-        spread = [
-            [max(0, x - low), max(0, high - x)] for x, (low, high) in zip(values.values(), intervals, strict=False)
-        ]
-        bars = axes.barh(list(values), list(values.values()), xerr=list(zip(*spread, strict=True)) or None)
+    """Horizontal bars, each labelled with its value in the format `form`. An interval is a low and a high end."""
+    whiskers = None
+    if intervals:
+        pairs = list(zip(values.values(), intervals, strict=True))
+        below = [max(0, value - low) for value, (low, _) in pairs]
+        above = [max(0, high - value) for value, (_, high) in pairs]
+        whiskers = [below, above]
+    chart = Chart()
+    with chart.axes(title, size=(4.2, 0.6 + 0.3 * len(values))) as axes:
+        bars = axes.barh(list(values), list(values.values()), xerr=whiskers)
         axes.bar_label(bars, [form.format(value) for value in values.values()], padding=3)
         axes.margins(x=0.15)
         axes.invert_yaxis()
     return chart
+
+
+def estimates_chart(title: str, estimates: Mapping[str, Estimate], scale: float = 100) -> Chart:
+    """A bar for each estimate that has a value. The default `scale` turns shares into percentages."""
+    values = {}
+    intervals = []
+    for name, estimate in estimates.items():
+        value = estimate["value"]
+        if value is None:
+            continue
+        low, high = estimate["interval"] or (value, value)
+        values[name] = scale * value
+        intervals.append((scale * low, scale * high))
+    return bar_chart(title, values, "{:.2f}", intervals)

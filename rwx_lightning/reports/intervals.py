@@ -1,81 +1,107 @@
-"""Rates and their differences, with 95% intervals that allow for clusters: calls of one session err together."""
+"""Rates and their differences, with 95% intervals that allow for clusters.
+
+The calls of one session tend to fail together, so they say less than as many independent calls would. Each observation
+therefore names its cluster, and the variance is taken over clusters.
+"""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass
 
 from scipy import special
 
-from rwx_lightning.sessions.schema import Json
+from rwx_lightning.reports.estimates import Estimate
+
+_UPPER_TAIL = 0.975  # Of a two-sided 95% interval.
+
+
+@dataclass(slots=True)
+class _Cluster:
+    """The sum of one cluster's observations, and their number."""
+
+    total: float = 0
+    count: int = 0
 
 
 class Rate:
-    """A ratio of two sums, each kept by cluster."""
+    """The mean of observations that come in clusters, such as failed calls over calls, by session."""
 
     def __init__(self, observations: Iterable[tuple[Hashable, float]] = ()) -> None:
-        self._clusters: dict[Hashable, list[float]] = {}
+        self._clusters: dict[Hashable, _Cluster] = defaultdict(_Cluster)
         for cluster, value in observations:
             self.add(cluster, value)
 
-    def add(self, cluster: Hashable, value: float, count: float = 1) -> None:
-        sums = self._clusters.setdefault(cluster, [0, 0])
-        sums[0] += value
-        sums[1] += count
+    def add(self, cluster: Hashable, value: float) -> None:
+        sums = self._clusters[cluster]
+        sums.total += value
+        sums.count += 1
 
     @property
     def total(self) -> float:
-        return sum(total for total, _ in self._clusters.values())
+        return sum(cluster.total for cluster in self._clusters.values())
 
     @property
-    def count(self) -> float:
-        return sum(count for _, count in self._clusters.values())
+    def count(self) -> int:
+        return sum(cluster.count for cluster in self._clusters.values())
 
     @property
     def value(self) -> float | None:
-        return self.total / self.count if self.count else None
+        if not self._clusters:
+            return None
+        return self.total / self.count
+
+    def as_share(self) -> Estimate:
+        """For observations from 0 to 1. This is Wilson's interval, which holds near 0 and 1 too."""
+        share = self.value
+        if share is None:
+            return Estimate(value=None, interval=None)
+        variance = _variance(self._influences().values())
+        # How many independent trials the clusters are worth.
+        trials = min(self.count, share * (1 - share) / variance) if variance else len(self._clusters)
+        pull = _t_quantile(len(self._clusters)) ** 2 / trials
+        centre = share + pull / 2
+        reach = math.sqrt(pull * (share * (1 - share) + pull / 4))
+        low = (centre - reach) / (1 + pull)
+        high = (centre + reach) / (1 + pull)
+        return Estimate(value=share, interval=[max(0, low), high])
+
+    def as_mean(self) -> Estimate:
+        """For observations of any size."""
+        return _with_t_interval(self.value, self._influences().values())
+
+    def minus(self, other: "Rate") -> Estimate:
+        """The difference of two rates. Clusters that both have are paired."""
+        if self.value is None or other.value is None:
+            return Estimate(value=None, interval=None)
+        added = self._influences()
+        subtracted = other._influences()
+        influences = [added.get(cluster, 0) - subtracted.get(cluster, 0) for cluster in added | subtracted]
+        return _with_t_interval(self.value - other.value, influences)
 
     def _influences(self) -> dict[Hashable, float]:
-        value, whole = self.value or 0, self.count
-        return {cluster: (total - value * count) / whole for cluster, (total, count) in self._clusters.items()}
-
-    def as_share(self) -> Json:
-        """Wilson's interval, on as many independent trials as the clusters are worth. It holds near 0 and 1 too."""
-        if (share := self.value) is None:
-            return {"value": None, "interval": None}
-        variance, quantile = _variance(list(self._influences().values()))
-        trials = min(self.count, share * (1 - share) / variance) if variance else len(self._clusters)
-        pull = quantile**2 / trials
-        reach = math.sqrt(pull * (share * (1 - share) + pull / 4))
-        return {
-            "value": share,
-            "interval": [max(0, (share + pull / 2 + side * reach) / (1 + pull)) for side in (-1, 1)],
-        }
-
-    def as_mean(self) -> Json:
-        return _estimate(self.value, list(self._influences().values()))
-
-    def minus(self, other: "Rate") -> Json:
-        """Clusters that both have are paired."""
-        if self.value is None or other.value is None:
-            return {"value": None, "interval": None}
-        ours, theirs = self._influences(), other._influences()
-        return _estimate(self.value - other.value, [ours.get(key, 0) - theirs.get(key, 0) for key in ours | theirs])
+        """How far each cluster pulls the rate up or down. The influences add up to zero."""
+        rate = self.value or 0
+        count = self.count
+        return {name: (cluster.total - rate * cluster.count) / count for name, cluster in self._clusters.items()}
 
 
-def _variance(influences: list[float]) -> tuple[float, float]:
-    """With the quantile of Student's t for so many clusters."""
-    freedom = max(1, len(influences) - 1)
-    return sum(x * x for x in influences) * len(influences) / freedom, float(special.stdtrit(freedom, 0.975))
+def _degrees_of_freedom(clusters: int) -> int:
+    return max(1, clusters - 1)
 
 
-def _estimate(value: float | None, influences: list[float]) -> Json:
+def _t_quantile(clusters: int) -> float:
+    """How many standard errors the interval reaches to each side, by Student's t."""
+    return float(special.stdtrit(_degrees_of_freedom(clusters), _UPPER_TAIL))
+
+
+def _variance(influences: Collection[float]) -> float:
+    squares = sum(influence * influence for influence in influences)
+    return squares * len(influences) / _degrees_of_freedom(len(influences))
+
+
+def _with_t_interval(value: float | None, influences: Collection[float]) -> Estimate:
     if value is None or len(influences) < 2:
-        return {"value": value, "interval": None}
-    variance, quantile = _variance(influences)
-    return {"value": value, "interval": [value + side * quantile * math.sqrt(variance) for side in (-1, 1)]}
-
-
-def shown(estimate: Json, form: str = ".1%") -> str:
-    if estimate["value"] is None:
-        return "-"
-    interval = estimate["interval"]
-    return f"{estimate['value']:{form}}" + (f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else "")
+        return Estimate(value=value, interval=None)
+    reach = _t_quantile(len(influences)) * math.sqrt(_variance(influences))
+    return Estimate(value=value, interval=[value - reach, value + reach])

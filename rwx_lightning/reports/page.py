@@ -20,11 +20,13 @@ _TEMPLATES = Environment(
 
 
 def counted(heading: str, counts: Mapping[str, int]) -> Table:
+    """A table with a name and its count in each row."""
     return [[heading, ""], *([name, f"{count:,}"] for name, count in counts.items())]
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     with whole_file(path) as draft:
-        if template != "curves":  # Any other may hold session text.
+        if template != "curves":  # Every other page may hold session text, so only its owner may read it.
             draft.touch(0o600)
-        _TEMPLATES.get_template(f"{template}.html").stream(**values).dump(str(draft), "utf-8")
+        page = _TEMPLATES.get_template(f"{template}.html").stream(**values)
+        page.dump(str(draft), "utf-8")

@@ -2,10 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from rwx_lightning.sessions.schema import Outcome
 from rwx_lightning.settings.common import ConvertSettings, Privacy, Settings, UserPath
@@ -14,6 +11,8 @@ from rwx_lightning.settings.judging import JudgeSettings
 
 
 class StageSettings(Settings):
+    """The `stages` keys: which stages of curation run."""
+
     screening: bool
     outcome: bool
     feedback: bool
@@ -22,6 +21,8 @@ class StageSettings(Settings):
 
 
 class CurateSettings(ConvertSettings):
+    """Every key of `curate`. The defaults are in conf/curate.yaml."""
+
     privacy: Privacy
     not_personal: list[str]
     name_model: str | None

@@ -16,13 +16,15 @@ from tests.samples import FIXTURES, answer, call, hinted, result, session, user
 from tests.servers import ScriptedJudge, completion
 
 RAW = FIXTURES.with_name("raw.jsonl")
-(W3,) = [found for found in lines(RAW) if found["id"] == "tax_form-01"]
+(W3,) = [logged for logged in lines(RAW) if logged["id"] == "tax_form-01"]
 UNJUDGED = {"id": "s", "messages": [user("Hi"), answer("Yes.")]}
 LABELS = ("is_bad_turn", "hint", "hint_candidates", "faulty_span", "curation")
 
 
-def flags(found):
-    return {index: message.get("hint") for index, message in enumerate(found["messages"]) if message.get("is_bad_turn")}
+def flags(logged):
+    return {
+        index: message.get("hint") for index, message in enumerate(logged["messages"]) if message.get("is_bad_turn")
+    }
 
 
 def by_seat(field, *values):
@@ -46,7 +48,7 @@ def test_the_raw_fixtures_are_labelled_and_train(curate, train, page, tmp_path):
     (label,) = turn["curation"]
     assert (label["votes"], label["evidence"], label["judge"]) == ([[2]] * 3, [1], ["first"] * 3)
     for raw in (raw for raw in lines(RAW) if raw["id"] in kept):
-        texts = [{k: v for k, v in message.items() if k not in LABELS} for message in kept[raw["id"]]["messages"]]
+        texts = [{key: message[key] for key in message if key not in LABELS} for message in kept[raw["id"]]["messages"]]
         assert texts == raw["messages"]
     for prompt in judge.prompts("evidence") + judge.prompts("hint") + judge.prompts("claims"):
         assert not any(later in prompt for later in ("Which year", "I meant", "TypeError", "I want a table"))
@@ -138,7 +140,7 @@ def test_repeats_unknown_tools_accepted_calls_and_given_hints(curate):
             session("given", user("Go"), bad | hinted("Mine."), outcome_of("bad"), tools=TOOLS),
         ]
     )
-    assert {name: flags(found) for name, found in kept.items()} == {
+    assert {name: flags(logged) for name, logged in kept.items()} == {
         "repeat": {1: None, 3: "The last search call failed. Act on its error: change the call, or tell the user."},
         "asked again": {1: None, 4: None},
         "retry": {},
@@ -165,8 +167,8 @@ def test_votes_and_checks(curate, script, expected):
 
 @pytest.mark.parametrize(("verdict", "expected"), [("unavoidable", {}), ("unsure", {1: None})])
 def test_only_an_acquittal_leaves_a_failure_unflagged(curate, verdict, expected):
-    found = session("s", user("Go"), call("{}"), outcome_of("No such city"))
-    assert flags(curate([found], judge=ScriptedJudge(tool_error=by_seat("verdict", verdict)))[0]["s"]) == expected
+    logged = session("s", user("Go"), call("{}"), outcome_of("No such city"))
+    assert flags(curate([logged], judge=ScriptedJudge(tool_error=by_seat("verdict", verdict)))[0]["s"]) == expected
 
 
 @pytest.mark.parametrize("second", ["success", "failure", "incomplete"])
@@ -280,13 +282,13 @@ def test_artifacts_are_inspected_where_that_is_safe(curate, tmp_path):
     (tmp_path / "files").mkdir()
     for name, text in {"files/a.csv": "a,b", "files/b.txt": "kim.lund@fastmail.com", "outside": "elsewhere"}.items():
         (tmp_path / name).write_text(text)
-    found = UNJUDGED | {"artifacts": ["a.csv", "b.txt", "../outside", "absent"]}
-    kept, _ = curate([found], "artifacts_dir=files", judge=(judge := ScriptedJudge()))
+    logged = UNJUDGED | {"artifacts": ["a.csv", "b.txt", "../outside", "absent"]}
+    kept, _ = curate([logged], "artifacts_dir=files", judge=(judge := ScriptedJudge()))
     assert '<artifacts>\n[{"name": "a.csv", "text": "a,b"}]\n' in judge.prompts("outcome")[0]
     assert kept["s"]["curation"]["outcome"]["saw_artifacts"]
 
     picky = ScriptedJudge(outcome=lambda request, answer: (400, {}) if "a.csv" in str(request) else answer)
-    kept, _ = curate([found], "artifacts_dir=files", judge=picky, output="other")
+    kept, _ = curate([logged], "artifacts_dir=files", judge=picky, output="other")
     assert (kept["s"]["outcome"], kept["s"]["curation"]["outcome"]["saw_artifacts"]) == ("success", False)
 
 

@@ -1,4 +1,4 @@
-"""`task=ab` and `task=tool_errors`, and the intervals behind them."""
+"""`task=ab`: its statistics, and the tables and sessions that it reads."""
 
 import math
 from functools import partial
@@ -10,10 +10,12 @@ import tea_tasting
 from pyarrow import csv, parquet
 from scipy import stats
 
-from rwx_lightning.evaluation.experiment import compare
-from rwx_lightning.reports.intervals import Rate
+from rwx_lightning.evaluation.ab.statistics import Ratio, compare
 from tests.commands import refusal
-from tests.samples import PUBLIC_DATA, SEARCH, answer, call, result, session, user, write
+from tests.evaluation.logs import exchange
+from tests.samples import (
+    user,
+)
 from tests.servers import ScriptedJudge, serving
 
 
@@ -29,28 +31,32 @@ def simulated(users, control=0.03, treatment=0.03, seed=0):
 
 
 def compared(table, users=None):
-    ratios = ((table[f"{p}tool_failures"][:users] * 1.0, table[f"{p}tool_calls"][:users] * 1.0) for p in ("", "pre_"))
-    return compare(*ratios, table["arm"][:users] == "treatment", 20_000)
+    def ratio(period):
+        failures = table[f"{period}tool_failures"][:users]
+        calls = table[f"{period}tool_calls"][:users]
+        return Ratio(failures.astype(float), calls.astype(float))
+
+    return compare(ratio(""), ratio("pre_"), table["arm"][:users] == "treatment", 20_000)
 
 
 def test_cuped_agrees_with_tea_tasting():
     table = simulated(5000, 0.03, 0.025)
     metric = tea_tasting.RatioOfMeans("tool_failures", "tool_calls", "pre_tool_failures", "pre_tool_calls", use_t=False)
-    theirs, ours = metric.analyze(pa.table(table), "control", "treatment", "arm"), compared(table)
-    upper = (1 + ours["relative_change"]) * math.exp(stats.norm.ppf(0.975) * ours["log_standard_error"]) - 1
-    assert [ours["control"], ours["treatment"], ours["relative_change"], upper] == pytest.approx(
-        [theirs.control, theirs.treatment, theirs.rel_effect_size, theirs.rel_effect_size_ci_upper], rel=1e-9
+    expected, computed = metric.analyze(pa.table(table), "control", "treatment", "arm"), compared(table)
+    upper = (1 + computed["relative_change"]) * math.exp(stats.norm.ppf(0.975) * computed["log_standard_error"]) - 1
+    assert [computed["control"], computed["treatment"], computed["relative_change"], upper] == pytest.approx(
+        [expected.control, expected.treatment, expected.rel_effect_size, expected.rel_effect_size_ci_upper], rel=1e-9
     )
 
 
 def test_fifty_looks_at_an_a_a_test_raise_few_alarms():
-    ours = fixed = 0
+    sequential = fixed = 0
     for seed in range(200):
         table = simulated(10_000, seed=seed)
         looks = [compared(table, users) for users in range(200, 10_001, 200)]
-        ours += any(look["significant"] for look in looks)
+        sequential += any(look["significant"] for look in looks)
         fixed += any(abs(math.log1p(look["relative_change"])) > 1.96 * look["log_standard_error"] for look in looks)
-    assert ours <= 0.05 * 200 < fixed
+    assert sequential <= 0.05 * 200 < fixed
 
 
 @pytest.mark.parametrize(
@@ -63,11 +69,11 @@ def test_the_published_changes(evaluate, tmp_path, control, treatment, change):
         table["dissatisfaction"] = np.random.default_rng(1).beta(2 * mean, 2 * (1 - mean))
     parquet.write_table(pa.table(table), tmp_path / "users.parquet")
     results = evaluate("ab", "users.parquet")
-    found = results["tool_failure_rate" if change else "dissatisfaction_rate"]
-    assert (found["control"], found["treatment"]) == pytest.approx((control, treatment), rel=0.03)
-    assert found["significant"] == (found["interval"][1] < 0) == bool(change)
-    assert found["interval"][0] < treatment / control - 1 < found["interval"][1]
-    assert not change or found["relative_change"] == pytest.approx(change, abs=0.02)
+    metric = results["tool_failure_rate" if change else "dissatisfaction_rate"]
+    assert (metric["control"], metric["treatment"]) == pytest.approx((control, treatment), rel=0.03)
+    assert metric["significant"] == (metric["interval"][1] < 0) == bool(change)
+    assert metric["interval"][0] < treatment / control - 1 < metric["interval"][1]
+    assert not change or metric["relative_change"] == pytest.approx(change, abs=0.02)
     assert not results["sample_ratio"]["mismatch"]
 
 
@@ -121,8 +127,10 @@ def test_an_unclear_table_is_refused(evaluate, tmp_path, capsys, old, new, named
     assert named in refusal(partial(evaluate, "ab", "users.csv"), capsys)
 
 
-def exchange(failed, arguments="{}", text="No."):
-    return [call(arguments), result(text) | {"is_error": failed}]
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_table_that_is_not_utf_8_is_refused(evaluate, tmp_path, capsys, encoding):
+    (tmp_path / "users.csv").write_text(CLEAN.replace("d,treatment", "zoë,treatment"), encoding=encoding)
+    assert "save it as CSV in UTF-8" in refusal(partial(evaluate, "ab", "users.csv"), capsys)
 
 
 def test_the_table_is_built_from_sessions(evaluate, tmp_path):
@@ -140,72 +148,3 @@ def test_the_table_is_built_from_sessions(evaluate, tmp_path):
     assert table["user"] == ["a", "unnamed 1", "c", "d"]
     assert len(judge.requests) == 1  # The others say the same.
     assert results["tool_failure_rate"]["unadjusted"] == {"control": 0.4, "treatment": 0.5}
-
-
-def test_intervals_cover_clustered_rates():
-    draw, covered = np.random.default_rng(0), np.zeros(2)
-    for _ in range(400):
-        rates = draw.beta(1, 4, 40)
-        first, second = (Rate((n, x) for n, p in enumerate(rates * k) for x in draw.random(10) < p) for k in (1, 0.5))
-        for side, (estimate, truth) in enumerate([(first.as_share(), 0.2), (second.minus(first), -0.1)]):
-            covered[side] += estimate["interval"][0] <= truth <= estimate["interval"][1]
-    assert covered / 400 == pytest.approx([0.95, 0.95], abs=0.03)
-
-
-def test_tool_errors_of_two_sets(evaluate, tmp_path, capsys):
-    def rollouts(*messages, outcome):
-        return [
-            session(f"s{n}", user("Go"), *messages, answer("Done."), outcome=outcome, tools=[SEARCH]) for n in range(9)
-        ]
-
-    before = rollouts(
-        *exchange(True, '{"query": 1}'), *exchange(True, text="timed out"), *exchange(None), outcome="failure"
-    )
-    single = evaluate("tool_errors", before)
-    assert (single["calls"], single["failures"], single["rate"], single["calls_without_status"]) == (27, 18, 2 / 3, 0)
-    assert single["by_kind"] == {"type": 9, "infrastructure": 9}
-    (tmp_path / "input.jsonl").rename("before.jsonl")
-    evaluate("tool_errors", rollouts(*exchange(False), outcome="success"))
-    change = evaluate("tool_errors", "[before.jsonl,input.jsonl]")["comparisons"]["input.jsonl"]
-    changes = [change[key]["value"] for key in ("rate", "task_success", "calls_per_session")]
-    assert changes == pytest.approx([-2 / 3, 1, -2])
-    capsys.readouterr()
-    assert "error_pattern" in refusal(
-        partial(evaluate, "tool_errors", rollouts(*exchange(None), outcome="success")), capsys
-    )
-
-
-def unmarked(*texts):
-    return [user("Go"), *(message for text in texts for message in (call("{}"), result(text)))]
-
-
-@pytest.mark.parametrize(
-    ("overrides", "failures"), [([], 1), (["error_pattern='^Nope'"], 2), (["+error_pattern.search=absent"], 0)]
-)
-def test_rates_where_only_failures_are_marked(evaluate, overrides, failures):
-    texts = [("Error: no", "fine"), ("Nope", "Nope", "fine"), ("fine",) * 3]
-    logs = [{"messages": unmarked(*said)} for said in texts]
-    found = evaluate("tool_errors", logs, *overrides)
-    assert (found["failures"], found["calls"]) == (failures, 8)
-    logs += [{"messages": unmarked("Error: Nope", "Nope", "absent", "fine")}] * 2
-    users = [log | {"user_id": str(n), "arm": "control" if n < 3 else "treatment"} for n, log in enumerate(logs)]
-    rates = evaluate("ab", users, *overrides, output="ab")["tool_failure_rate"]["unadjusted"]
-    assert rates == {"control": failures / 8, "treatment": 0.25}
-
-
-def test_a_result_with_no_status_is_not_counted_beside_recorded_successes(evaluate):
-    found = evaluate("tool_errors", [{"messages": [user("Go"), *exchange(True), *exchange(False), *exchange(None)]}])
-    assert (found["failures"], found["calls"], found["calls_without_status"]) == (1, 2, 1)
-
-
-def test_a_set_with_no_failure_has_a_rate_of_zero_beside_one_with_some(evaluate, tmp_path):
-    write(tmp_path, [{"messages": unmarked("Error: no", "fine")}], "before.jsonl")
-    write(tmp_path, [{"messages": unmarked("fine", "fine")}], "after.jsonl")
-    sets = evaluate("tool_errors", "[before.jsonl,after.jsonl]")["sets"]
-    assert [found["rate"] for found in sets.values()] == [0.5, 0]
-
-
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public logs")
-def test_tau_benchs_errors(evaluate):
-    found = evaluate("tool_errors", PUBLIC_DATA / "logs/tau_bench")
-    assert (found["failures"], found["calls"], found["task_success"]["value"]) == (73, 1164, 0.42)

@@ -1,0 +1,47 @@
+"""Estimate how many calls and tokens the judges would need for a session."""
+
+from rwx_lightning.curation import questions
+from rwx_lightning.curation.grounding import MAX_WORDINGS
+from rwx_lightning.judging.endpoint import estimated_tokens
+from rwx_lightning.judging.quoting import transcript
+from rwx_lightning.privacy.gate import Cleared
+from rwx_lightning.settings.curation import StageSettings
+from rwx_lightning.tool_calls.faults import OTHER, CheckedCall
+
+_QUESTION_TOKENS = 500  # A question, its schema and a short answer.
+
+
+def estimated_use(
+    cleared: Cleared, calls: list[CheckedCall], has_feedback: bool, stages: StageSettings
+) -> dict[str, int]:
+    """The least and the most, as notes for the funnel.
+
+    The most assumes that the session passes screening, that a complaint is blamed on one turn, and that no question has
+    to be asked twice.
+    """
+    for_each_mistake = 1  # The check of its evidence.
+    if stages.hints:
+        for_each_mistake += 1 + MAX_WORDINGS  # One call writes the wordings, and one checks each.
+
+    least = most = 0
+    if stages.outcome and cleared.session.outcome is None:
+        least += questions.Outcome.seats
+        most += questions.Outcome.seats
+    if stages.tool_errors:
+        failures = sum(call.kind == OTHER for call in calls)
+        least += failures
+        most += failures * (1 + for_each_mistake)
+    if stages.feedback and has_feedback:
+        least += 1
+        most += 1 + questions.Blame.seats + for_each_mistake
+    if stages.screening:
+        least = 1  # Screening may drop the session before any other question.
+        most += 1
+
+    tokens_per_call = estimated_tokens(transcript(cleared)) + _QUESTION_TOKENS
+    return {
+        "estimate/calls, at least": least,
+        "estimate/tokens, at least": least * tokens_per_call,
+        "estimate/calls, at most": most,
+        "estimate/tokens, at most": most * tokens_per_call,
+    }

@@ -1,0 +1,54 @@
+"""Which replies to ask for, and the one form that a reply has, whether a server or a local model wrote it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rwx_lightning.evaluation.regenerate.cases import FEEDBACK, UNFLAGGED, Case
+from rwx_lightning.logs.normalise import normal_messages, pair_results
+from rwx_lightning.sessions.schema import Json, Message
+from rwx_lightning.settings.evaluation import EvaluateSettings, RegenerateSettings
+
+# The fields of a message that a model reads or writes, besides its calls. Flags, hints and labels are not among them.
+CHAT_FIELDS = ("role", "content", "tool_call_id", "reasoning_content")
+
+
+class Condition(NamedTuple):
+    """One side of the comparison."""
+
+    name: str
+    model: str
+    with_hint: bool
+
+
+class Request(NamedTuple):
+    """One reply to be written."""
+
+    case: Case
+    condition: Condition
+    sample: int  # Its number among the replies to this case under this condition.
+    temperature: float
+
+
+def conditions_of(settings: EvaluateSettings) -> list[Condition]:
+    """The two sides. Changes are reported from the first to the second."""
+    model = settings.model.name or ""
+    if baseline := settings.regenerate.baseline:
+        return [Condition("baseline", baseline, with_hint=False), Condition("model", model, with_hint=False)]
+    return [Condition("without hint", model, with_hint=False), Condition("with hint", model, with_hint=True)]
+
+
+def requests_for(cases: list[Case], condition: Condition, settings: RegenerateSettings) -> Iterator[Request]:
+    """A tool error is sampled several times. Any other turn is written once, greedily."""
+    for case in cases:
+        if case.kind.startswith((FEEDBACK, UNFLAGGED)):
+            yield Request(case, condition, sample=0, temperature=0.0)
+        else:
+            for sample in range(settings.samples):
+                yield Request(case, condition, sample, settings.temperature)
+
+
+def as_reply(message: Json) -> Json:
+    """A written message in the session format. Reasoning and calls in its text move to fields of their own."""
+    (reply,) = normal_messages([message | {"role": "assistant"}])
+    pair_results([reply])  # This gives an id to each call that has none.
+    return Message.model_validate(reply).model_dump(include={*CHAT_FIELDS, "tool_calls"}, exclude_none=True)

@@ -1,0 +1,73 @@
+"""The failed calls and the outcomes of one set of sessions."""
+
+from collections import Counter, defaultdict
+
+from rwx_lightning.reports.intervals import Rate
+from rwx_lightning.sessions.schema import Json, Session
+from rwx_lightning.tool_calls.failures import Patterns, counted_results
+from rwx_lightning.tool_calls.faults import OTHER, checked_calls
+
+
+class Tally:
+    """Adds up sessions into rates, overall and by tool."""
+
+    def __init__(self, error_patterns: Patterns) -> None:
+        self.failures = Rate()
+        self.without_status = 0  # The results that are not counted, as nothing tells whether they failed.
+        self.has_status = False  # Whether any result is known to have failed or to have worked.
+        self._error_patterns = error_patterns
+        self._success = Rate()
+        self._calls_per_session = Rate()
+        self._failures_by_tool: dict[str, Rate] = defaultdict(Rate)
+        self._failures_by_kind: Counter[str] = Counter()
+
+    def add(self, session: Session) -> None:
+        cluster = session.group or session.id  # Trials of one task are alike, and they pair up across sets.
+        results = [result for _, _, result in session.results()]
+        if errors := sum(bool(result.is_error) for result in results):
+            self._failures_by_kind += _kinds_of_failure(session, errors)
+
+        counted = counted_results(session, self._error_patterns)
+        self.without_status += len(results) - len(counted)
+        for call, result in counted:
+            if result.is_error is not None:
+                self.has_status = True
+            tool = call.function.name if call else (result.name or "unknown")
+            self.failures.add(cluster, bool(result.is_error))
+            self._failures_by_tool[tool].add(cluster, bool(result.is_error))
+
+        calls = sum(len(message.tool_calls or []) for message in session.messages)
+        self._calls_per_session.add(cluster, calls)
+        if session.outcome in ("success", "failure"):
+            self._success.add(cluster, session.outcome == "success")
+
+    def results(self) -> Json:
+        """This set's entry in results.json."""
+        by_tool = self._failures_by_tool
+        worst_first = sorted(by_tool, key=lambda tool: (-by_tool[tool].total, tool))
+        return _figures(self.failures) | {
+            "calls_without_status": self.without_status,
+            "sessions": self._calls_per_session.count,
+            "calls_per_session": self._calls_per_session.value,
+            "task_success": self._success.as_share(),
+            "by_kind": dict(self._failures_by_kind.most_common()),
+            "by_tool": {tool: _figures(by_tool[tool]) for tool in worst_first},
+        }
+
+    def changes_from(self, baseline: "Tally") -> Json:
+        return {
+            "rate": self.failures.minus(baseline.failures),
+            "task_success": self._success.minus(baseline._success),
+            "calls_per_session": self._calls_per_session.minus(baseline._calls_per_session),
+        }
+
+
+def _kinds_of_failure(session: Session, errors: int) -> Counter[str]:
+    """The session's failed results by kind. Those that answer no call count as `OTHER`."""
+    kinds = Counter(call.kind or OTHER for call in checked_calls(session) if call.failed)
+    return kinds + Counter({OTHER: errors - kinds.total()})
+
+
+def _figures(failures: Rate) -> Json:
+    share = failures.as_share()
+    return {"calls": failures.count, "failures": failures.total, "rate": share["value"], "interval": share["interval"]}
