@@ -16,27 +16,42 @@ from rwx_lightning.sessions.schema import Session
 
 
 def as_session(text: str, where: str) -> Session:
-    def at(place: str, otherwise: str) -> str:
-        return text if where == place else otherwise
-
-    call = {"id": "c", "type": "function", "function": {"name": "run", "arguments": at("arguments", "{}")}}
+    """A short, harmless session that has the text in the place named `where`."""
+    harmless = {
+        "user": "Go on.",
+        "reasoning": "Run it.",
+        "arguments": "{}",
+        "result": "Done.",
+        "assistant": "It is done.",
+        "metadata": "{}",
+    }
+    texts = harmless | {where: text}
+    call = {"id": "c", "type": "function", "function": {"name": "run", "arguments": texts["arguments"]}}
     messages = [
-        {"role": "user", "content": at("user", "Go on.")},
-        {"role": "assistant", "reasoning_content": at("reasoning", "Run it."), "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "c", "content": at("result", "Done.")},
-        {"role": "assistant", "content": at("assistant", "It is done.")},
+        {"role": "user", "content": texts["user"]},
+        {"role": "assistant", "reasoning_content": texts["reasoning"], "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": texts["result"]},
+        {"role": "assistant", "content": texts["assistant"]},
     ]
-    return Session.model_validate({"id": "s", "messages": messages, "metadata": json.loads(at("metadata", "{}"))})
+    return Session.model_validate({"id": "s", "messages": messages, "metadata": json.loads(texts["metadata"])})
 
 
 def measure(path: Path) -> dict[str, Any]:
-    gate, total, dropped = Gate("drop"), Counter[str](), Counter[str]()
-    for item in map(json.loads, path.read_bytes().splitlines()):
-        text = item["text"].replace("¦", "")  # The mark keeps secret scanners off the made-up keys.
-        total[item["kind"] or "clean"] += 1
-        dropped[item["kind"] or "clean"] += isinstance(gate.check(as_session(text, item["where"])), Refused)
+    """The share of the personal snippets that is dropped, the share of the clean ones, and the count for each kind."""
+    gate = Gate("drop")
+    total: Counter[str] = Counter()
+    dropped: Counter[str] = Counter()
+    for line in path.read_bytes().splitlines():
+        snippet = json.loads(line)
+        kind = snippet["kind"] or "clean"
+        text = snippet["text"].replace("¦", "")  # The mark keeps secret scanners off the made-up keys.
+        total[kind] += 1
+        if isinstance(gate.check(as_session(text, snippet["where"])), Refused):
+            dropped[kind] += 1
+    personal = total.total() - total["clean"]
+    personal_dropped = dropped.total() - dropped["clean"]
     return {
-        "recall": (dropped.total() - dropped["clean"]) / (total.total() - total["clean"]),
+        "recall": personal_dropped / personal,
         "clean_dropped": dropped["clean"] / total["clean"],
         "dropped": {kind: f"{dropped[kind]}/{count}" for kind, count in sorted(total.items())},
     }
@@ -60,4 +75,5 @@ if __name__ == "__main__":
     parser.add_argument("path", type=Path)
     parser.add_argument("--speed", action="store_true")
     arguments = parser.parse_args()
-    print(json.dumps(speed(arguments.path) if arguments.speed else measure(arguments.path)))
+    benchmark = speed if arguments.speed else measure
+    print(json.dumps(benchmark(arguments.path)))

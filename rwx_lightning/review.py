@@ -5,10 +5,11 @@ from typing import Any
 
 from rwx_lightning.command import command
 from rwx_lightning.console import show_counts, tell
-from rwx_lightning.corrections.annotations import EXPORT
-from rwx_lightning.corrections.collecting import Collection
+from rwx_lightning.corrections.collecting import CORRECTED_TURNS, Collection
+from rwx_lightning.corrections.output import REPORT, SESSIONS, write_collection
+from rwx_lightning.corrections.potato.exports import EXPORT
+from rwx_lightning.corrections.potato.serving import serve
 from rwx_lightning.corrections.project import write_project
-from rwx_lightning.corrections.serving import serve
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.files import locked_folder
 from rwx_lightning.settings.common import validated
@@ -20,14 +21,18 @@ _SHOWN_PROBLEMS = 20
 @command("review")
 def main(config: dict[str, Any]) -> None:
     settings = validated(ReviewSettings, **config)
-    (_open if settings.action == "open" else _collect)(settings)
+    if settings.action == "open":
+        _open(settings)
+    else:
+        _collect(settings)
 
 
 def _open(settings: ReviewSettings) -> None:
     with blaming("output", "name a folder"):
         settings.output.mkdir(parents=True, exist_ok=True)
     with locked_folder(settings.output, "output"):
-        show_counts("Sessions", write_project(settings))
+        counts = write_project(settings)
+        show_counts("Sessions", counts)
         project = shlex.quote(f"input={settings.output}")
         tell(f"When the edits are made: python -m rwx_lightning.review action=collect {project} output=corrections")
         if settings.serve:
@@ -35,23 +40,27 @@ def _open(settings: ReviewSettings) -> None:
 
 
 def _collect(settings: ReviewSettings) -> None:
-    sessions = settings.output / "sessions.jsonl"
+    sessions = settings.output / SESSIONS
     if sessions.exists() and not (settings.output / EXPORT).exists():
         raise InputError(f"output: {sessions} exists, and `review` did not write it; name another folder.")
     collection = Collection(settings)
-    if sessions.exists() and sessions.stat().st_size and not collection.counts["corrected turns"]:
+    has_corrections = collection.counts[CORRECTED_TURNS] > 0
+    has_earlier_sessions = sessions.exists() and sessions.stat().st_size > 0
+    if has_earlier_sessions and not has_corrections:
         raise InputError(
             f"input: {settings.input} has no edit to train on, so {settings.output} is as it was; "
             "name another output, or remove that one."
         )
     with locked_folder(settings.output, "output"):
-        collection.write(settings.output)
+        write_collection(collection, settings.output)
+
     show_counts("Collected", collection.counts)
-    for one in collection.problems[:_SHOWN_PROBLEMS]:
-        tell(f"WARNING: trace {one['trace_id']}, {one['step']}, by {one['annotator']}: {one['problem']}.")
-    tell(f"Report: {settings.output / 'report.html'}")
-    if collection.counts["corrected turns"]:
-        tell(f"Next: python -m rwx_lightning.train +experiment=opsd {shlex.quote(f'data.path={sessions}')} (or dpo)")
+    for trace_id, annotator, step, problem in collection.problems[:_SHOWN_PROBLEMS]:
+        tell(f"WARNING: trace {trace_id}, {step}, by {annotator}: {problem}.")
+    tell(f"Report: {settings.output / REPORT}")
+    if has_corrections:
+        data = shlex.quote(f"data.path={sessions}")
+        tell(f"Next: python -m rwx_lightning.train +experiment=opsd {data} (or dpo)")
 
 
 if __name__ == "__main__":

@@ -3,36 +3,46 @@
 import json
 import threading
 from contextlib import contextmanager
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class _Server(ThreadingHTTPServer):
+    """Accepts as many connections at once as a judge's client opens."""
+
+    request_queue_size = 256
 
 
 @contextmanager
 def serving(reply):
-    """`reply(path, body)` gives the JSON to answer with, or (status, JSON). Yields the address."""
+    """Yields the address of a server. `reply(path, body)` gives the JSON to answer with, or (status, JSON)."""
 
     class Handler(BaseHTTPRequestHandler):
-        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+        """Answers each POST with what `reply` gives."""
+
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
 
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            answer = reply(self.path, json.loads(body) if body.startswith(b"{") else {})
-            status, answer = answer if isinstance(answer, tuple) else (200, answer)
+            request = json.loads(body) if body.startswith(b"{") else {}
+            status = HTTPStatus.OK
+            answer = reply(self.path, request)
+            if isinstance(answer, tuple):
+                status, answer = answer
             text = json.dumps(answer).encode()
             self.send_response(status)
-            for header in {
-                "Content-Type": "application/json",
-                "Content-Length": len(text),
-                "Retry-After-Ms": 5,
-            }.items():
-                self.send_header(*header)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", len(text))
+            self.send_header("Retry-After-Ms", 5)  # So that a test of retries does not wait.
             self.end_headers()
             self.wfile.write(text)
 
         def log_message(self, *_):
             pass
 
-    with type("Server", (ThreadingHTTPServer,), {"request_queue_size": 256})(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with _Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
@@ -40,47 +50,62 @@ def serving(reply):
 
 
 def completion(content, finish_reason="stop", **message):
-    text = content if content is None or isinstance(content, str) else json.dumps(content)
-    choice = {"message": {"role": "assistant", "content": text, **message}, "finish_reason": finish_reason}
+    """A chat completion with one choice. Content that is not text is sent as JSON."""
+    if content is not None and not isinstance(content, str):
+        content = json.dumps(content)
+    choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
     return {"choices": [choice], "usage": {"total_tokens": 100}}
 
 
 class ScriptedJudge:
-    """Answers as a sound judge would on the fixtures. `script[question](request, answer)` may answer otherwise."""
+    """Answers as a sound judge would on the fixtures, and keeps each request as (question, prompt, request).
+
+    `script[question](request, answer)` may return another answer, a whole completion, or (status, JSON).
+    """
 
     def __init__(self, **script):
-        self.script, self.requests = script, []
+        self.script = script
+        self.requests = []
 
     def __call__(self, path, request):
-        question, prompt = request["response_format"]["json_schema"]["name"], request["messages"][1]["content"]
+        question = request["response_format"]["json_schema"]["name"]
+        prompt = request["messages"][1]["content"]
         self.requests.append((question, prompt, request))
-        quoted = prompt.partition("<session>\n")[2].partition("\n</session>")[0]
-        answer = {"reason": "Scripted."} | self._answer(question, prompt, list(map(json.loads, quoted.splitlines())))
-        answer = self.script.get(question, lambda request, answer: answer)(request, answer)
-        return answer if isinstance(answer, tuple) or "choices" in answer else completion(answer)
-
-    @staticmethod
-    def _answer(question, prompt, messages):
-        complaint = next((m["n"] for m in messages if m.get("content", "").startswith("No, ")), None)
-        wanted = (
-            "Answer about the W-3."
-            if "w3" in prompt
-            else "Index hits as a list."
-            if "hits" in prompt
-            else "Use a table."
-        )
-        # Careless about where a preference comes from, which the checks must catch.
-        missed = {"complaint": complaint, "requirement": wanted, "basis": "stated", "evidence": [int("w3" in prompt)]}
-        return {
-            "screening": {"difficulty": 4, "follow_up": bool(complaint), "dissatisfaction": "none"},
-            "outcome": {"outcome": "success"},
-            "requirement": missed,
-            "blame": {"turns": [next((m["n"] for m in messages if m["role"] == "assistant"), 0)]},
-            "tool_error": {"verdict": "avoidable", "requirement": wanted, "evidence": []},
-            "evidence": {"knowable": "Use a table." not in prompt},
-            "hint": {"hints": [wanted, f"Take care. {wanted}", "The user will complain."], "faulty_span": "W-2"},
-            "claims": {"supported": "will complain" not in prompt},
-        }.get(question, {})
+        answer = {"reason": "Scripted."} | _sound_answer(question, prompt)
+        if question in self.script:
+            answer = self.script[question](request, answer)
+        if isinstance(answer, tuple) or "choices" in answer:
+            return answer
+        return completion(answer)
 
     def prompts(self, question):
         return [prompt for asked, prompt, _ in self.requests if asked == question]
+
+
+def _sound_answer(question, prompt):
+    _, _, after_tag = prompt.partition("<session>\n")
+    quoted, _, _ = after_tag.partition("\n</session>")
+    messages = [json.loads(line) for line in quoted.splitlines()]
+    complaints = [message["n"] for message in messages if message.get("content", "").startswith("No, ")]
+    complaint = min(complaints, default=None)
+    first_turn = min((message["n"] for message in messages if message["role"] == "assistant"), default=0)
+
+    if "w3" in prompt:
+        wanted, evidence = "Answer about the W-3.", [1]
+    elif "hits" in prompt:
+        wanted, evidence = "Index hits as a list.", [0]
+    else:
+        wanted, evidence = "Use a table.", [0]
+
+    answers = {
+        "screening": {"difficulty": 4, "follow_up": bool(complaint), "dissatisfaction": "none"},
+        "outcome": {"outcome": "success"},
+        # It calls every preference "stated", which the later checks must catch.
+        "requirement": {"complaint": complaint, "requirement": wanted, "basis": "stated", "evidence": evidence},
+        "blame": {"turns": [first_turn]},
+        "tool_error": {"verdict": "avoidable", "requirement": wanted, "evidence": []},
+        "evidence": {"knowable": "Use a table." not in prompt},
+        "hint": {"hints": [wanted, f"Take care. {wanted}", "The user will complain."], "faulty_span": "W-2"},
+        "claims": {"supported": "will complain" not in prompt},
+    }
+    return answers.get(question, {})

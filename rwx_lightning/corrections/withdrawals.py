@@ -10,11 +10,24 @@ from rwx_lightning.settings.review import ReviewSettings
 
 
 class Withdrawals:
+    """Knows who has opted out, from the settings and from the lists of dropped sessions.
+
+    `sources` are the folders that the project's sessions came from, where `curate` may have run again since.
+    """
+
     def __init__(self, settings: ReviewSettings, sources: Iterable[Path]) -> None:
-        """`sources` is the folders that the project's sessions came from, where `curate` may have run again."""
         self._opt_outs = OptOuts(settings.opt_out_list)
-        lists = [path for folder in sources for path in lists_in(folder)]
-        self._ids = {name for path in filter(None, [*lists, settings.dropped]) for name in opted_out_ids(path)}
+        lists = []
+        for folder in sources:
+            lists += lists_in(folder)
+        if settings.dropped:
+            lists.append(settings.dropped)
+        self._ids: set[str] = set()
+        for path in lists:
+            self._ids |= opted_out_ids(path)
 
     def reason(self, session: Session) -> str | None:
-        return OPTED_OUT if session.id in self._ids else self._opt_outs.reason(session)
+        """Why the session may not be used, or None if it may."""
+        if session.id in self._ids:
+            return OPTED_OUT
+        return self._opt_outs.reason(session)

@@ -1,131 +1,162 @@
 """Chat completions with bounded concurrency and retries, a token budget, and a cache on disk."""
 
-import hashlib
 import json
 import os
 import re
 import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 from rwx_lightning.errors import InputError
-from rwx_lightning.files import whole_file
+from rwx_lightning.extras import needing_extra
+from rwx_lightning.judging.budget import TokenBudget
+from rwx_lightning.judging.cache import AnswerCache, cache_key
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.judging import EndpointSettings, Seat
-from rwx_lightning.versions import Stored
 
 T = TypeVar("T")
 
-_FAILURES_IN_A_ROW = 64
+_BYTES_PER_TOKEN = 3
+_MAX_FAILURES_IN_A_ROW = 64
+_RETRY_TEMPERATURE = 0.7
+_SEEDS_PER_ATTEMPT = 1000
+_LOCKS_PER_SLOT = 64  # There are enough locks that two different requests seldom share one.
+
+_OPENAI_HOST = re.compile(r"openai\.(azure\.)?com")
+_TOO_LONG = re.compile(r"context|too long|too large", re.IGNORECASE)
+_ABOUT_THE_SCHEMA = re.compile("response_format|json_schema")
 
 
 class NoAnswerError(Exception):
-    """Its message holds nothing that the server said, since a server may echo a key or a session."""
+    """One request got no usable answer. The message never quotes the server, which may echo a key or a session."""
 
 
 def estimated_tokens(text: str) -> int:
-    return len(text.encode(errors="replace")) // 3
+    return len(text.encode(errors="replace")) // _BYTES_PER_TOKEN
 
 
 @cache
-def _client(base_url: str, key_variable: str, timeout: float, retries: int) -> Any:
-    from openai import OpenAI  # Late, since it takes most of a second to load.
-
-    return OpenAI(
-        base_url=base_url, api_key=os.environ.get(key_variable) or "none", timeout=timeout, max_retries=retries
-    )
+def _client(openai: ModuleType, base_url: str, key_variable: str, timeout: float, retries: int) -> Any:
+    api_key = os.environ.get(key_variable) or "none"  # The client insists on a key, though a local server needs none.
+    return openai.OpenAI(base_url=base_url, api_key=api_key, timeout=timeout, max_retries=retries)
 
 
 class Endpoint:
+    """Sends requests to OpenAI-compatible servers, from any number of threads.
+
+    `key` is the setting that messages name: `judge` or `server`. Make an endpoint only if it will be asked something,
+    and before any long work, since this is where a missing `openai` package is reported.
+    """
+
     def __init__(self, settings: EndpointSettings, cache_dir: Path, key: str) -> None:
-        """`key` is the setting that messages name."""
-        self._settings, self._cache_dir, self._key = settings, cache_dir, key
-        self._slots, self._lock = threading.Semaphore(settings.concurrency), threading.Lock()
-        self._same_request = [threading.Lock() for _ in range(64 * settings.concurrency)]
-        self._committed = self._failures = 0
-        Stored.JUDGE_CACHE.version_in(cache_dir, key)
+        with needing_extra("judge", f"{key}.base_url"):
+            import openai
+
+        self._openai = openai
+        self._settings = settings
+        self._key = key
+        self._cache = AnswerCache(cache_dir, key)
+        self._budget = TokenBudget(settings.token_budget)
+        self._slots = threading.Semaphore(settings.concurrency)
+        self._request_locks = [threading.Lock() for _ in range(_LOCKS_PER_SLOT * settings.concurrency)]
+        self._failures_in_a_row = 0
 
     def complete(self, seat: Seat, request: Json, sample: int, parse: Callable[[Json], T], used: Counter[str]) -> T:
-        """`parse` reads a choice, or raises ValueError to ask again. `sample` tells equal requests apart."""
+        """The answer to a request, from the cache if it is there. What it cost is added to `used`.
+
+        `parse` reads a choice, or raises ValueError to ask again. `sample` tells equal requests apart.
+        """
         # OpenAI's reasoning models refuse `max_tokens`, and many other servers know nothing else.
-        limit = "max_completion_tokens" if re.search(r"openai\.(azure\.)?com", seat.base_url) else "max_tokens"
+        limit = "max_completion_tokens" if _OPENAI_HOST.search(seat.base_url) else "max_tokens"
         request = {"model": seat.model, limit: self._settings.max_tokens} | request
-        name = hashlib.sha256(
-            json.dumps([request, self._settings.extra_body, sample], sort_keys=True).encode()
-        ).hexdigest()
-        path = self._cache_dir / name[:2] / f"{name}.json"
-        with self._same_request[int(name, 16) % len(self._same_request)]:
-            try:
-                answer = parse(json.loads(path.read_bytes()))
-            except (FileNotFoundError, ValueError):
-                pass
-            else:
+        stored_as = cache_key(request, self._settings.extra_body, sample)
+
+        # Equal requests take the same lock, so the second waits and then finds the first one's answer.
+        with self._request_locks[int(stored_as, 16) % len(self._request_locks)]:
+            with suppress(FileNotFoundError, ValueError):
+                answer = parse(self._cache.read(stored_as))
                 used["answers from the cache"] += 1
                 return answer
-            for attempt in range(self._settings.attempts):
-                # At temperature 0 a second try would fail in the same way.
-                again = {"temperature": 0.7} if attempt and not request["temperature"] else {}
-                choice = self._send(seat, request | again | {"seed": 1000 * attempt + sample}, used)
-                try:
-                    answer = parse(choice)
-                except ValueError:
-                    continue
-                if not path.parent.exists():
-                    Stored.JUDGE_CACHE.mark(self._cache_dir)
-                with whole_file(path, shared=True) as draft:  # Another shard may have asked the same.
-                    draft.write_text(json.dumps(choice))
-                return answer
-        raise NoAnswerError(
-            "its answers were " + ("cut off" if choice.get("finish_reason") == "length" else "malformed")
-        )
+            choice, answer = self._ask_until_parsed(seat, request, sample, parse, used)
+            self._cache.write(stored_as, choice)
+            return answer
+
+    def _ask_until_parsed(
+        self, seat: Seat, request: Json, sample: int, parse: Callable[[Json], T], used: Counter[str]
+    ) -> tuple[Json, T]:
+        for attempt in range(self._settings.attempts):
+            seeded = request | {"seed": _SEEDS_PER_ATTEMPT * attempt + sample}
+            if attempt and not request["temperature"]:  # At temperature 0, it would fail in the same way again.
+                seeded["temperature"] = _RETRY_TEMPERATURE
+            choice = self._send(seat, seeded, used)
+            with suppress(ValueError):
+                return choice, parse(choice)
+        if choice["finish_reason"] == "length":
+            raise NoAnswerError("its answers were cut off")
+        raise NoAnswerError("its answers were malformed")
 
     def _send(self, seat: Seat, request: Json, used: Counter[str]) -> Json:
-        settings = self._settings
-        estimate = estimated_tokens(json.dumps([request["messages"], request.get("tools")], ensure_ascii=False))
-        if estimate + settings.max_tokens > settings.context_tokens:
+        """Send one request, within the limits on context, concurrency and tokens. Returns its first choice."""
+        prompt = json.dumps([request["messages"], request.get("tools")], ensure_ascii=False)
+        most_tokens = estimated_tokens(prompt) + self._settings.max_tokens
+        if most_tokens > self._settings.context_tokens:
             raise NoAnswerError(f"the session does not fit {self._key}.context_tokens")
+
         with self._slots:
-            reserved = spent = estimate + settings.max_tokens
-            with self._lock:
-                if settings.token_budget is not None and self._committed + reserved > settings.token_budget:
-                    raise NoAnswerError(f"{self._key}.token_budget is spent")
-                self._committed += reserved
+            if not self._budget.reserve(most_tokens):
+                raise NoAnswerError(f"{self._key}.token_budget is spent")
             try:
                 reply = self._post(seat, request)
-                spent = (reply.get("usage") or {}).get("total_tokens") or reserved
             except NoAnswerError:
-                spent = 0
+                self._budget.settle(most_tokens, spent=0)
                 raise
-            finally:
-                with self._lock:
-                    self._committed += spent - reserved
-        used.update({"calls": 1, "tokens": spent})
-        choice: Json = (reply.get("choices") or [{}])[0]
-        return {key: choice.get(key) for key in ("message", "finish_reason")}
+            usage = reply.get("usage") or {}
+            spent = usage.get("total_tokens") or most_tokens
+            self._budget.settle(most_tokens, spent)
+        used.update(calls=1, tokens=spent)
+
+        choices = reply.get("choices") or [{}]
+        return {field: choices[0].get(field) for field in ("message", "finish_reason")}
 
     def _post(self, seat: Seat, request: Json) -> Json:
-        import openai
-
-        client = _client(seat.base_url, seat.api_key_env, self._settings.timeout, self._settings.retries)
+        """The server's reply. The client itself retries timeouts, rate limits and server errors."""
+        openai = self._openai
+        client = _client(openai, seat.base_url, seat.api_key_env, self._settings.timeout, self._settings.retries)
         try:
             reply = client.post("/chat/completions", body=request | self._settings.extra_body, cast_to=object)
         except openai.APIStatusError as error:
-            if error.status_code in (401, 403, 404):
-                fix = f"the key in ${seat.api_key_env}" if error.status_code != 404 else "base_url and model"
-                raise InputError(f"{self._key}: the endpoint answered HTTP {error.status_code}; check {fix}.") from None
-            if error.status_code in (400, 413) and re.search(r"context|too long|too large", str(error), re.IGNORECASE):
-                raise NoAnswerError("the session does not fit the model's context") from None
-            refuses_schema = "response_format" in request and re.search("response_format|json_schema", str(error))
-            failure = f"HTTP {error.status_code}" + (f"; try {self._key}.structured=false" if refuses_schema else "")
-        except (openai.APIError, ValueError) as error:
-            failure = "it timed out" if isinstance(error, openai.APITimeoutError) else "it could not be reached"
-        else:
-            self._failures = 0
-            return reply if isinstance(reply, dict) else {}
-        self._failures += 1
-        if self._failures >= _FAILURES_IN_A_ROW:
-            raise InputError(f"{self._key}: {self._failures} calls in a row failed ({failure}); run again to resume.")
-        raise NoAnswerError(failure)
+            raise self._refusal(error.status_code, str(error), seat, request) from None
+        except openai.APITimeoutError:
+            raise self._failure("it timed out") from None
+        except (openai.APIError, ValueError):
+            raise self._failure("it could not be reached") from None
+        self._failures_in_a_row = 0
+        return reply if isinstance(reply, dict) else {}
+
+    def _refusal(self, status: int, complaint: str, seat: Seat, request: Json) -> Exception:
+        """The error for an HTTP status. A wrong key or address ends the run, since every request would fail alike."""
+        answered = f"{self._key}: the endpoint answered HTTP {status}"
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            return InputError(f"{answered}; check the key in ${seat.api_key_env}.")
+        if status == HTTPStatus.NOT_FOUND:
+            return InputError(f"{answered}; check base_url and model.")
+        if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE) and _TOO_LONG.search(complaint):
+            return NoAnswerError("the session does not fit the model's context")
+        if "response_format" in request and _ABOUT_THE_SCHEMA.search(complaint):
+            return self._failure(f"HTTP {status}; try {self._key}.structured=false")
+        return self._failure(f"HTTP {status}")
+
+    def _failure(self, cause: str) -> Exception:
+        """Count a failed call, and make its error. One failure loses one answer, but many in a row end the run."""
+        self._failures_in_a_row += 1
+        if self._failures_in_a_row < _MAX_FAILURES_IN_A_ROW:
+            return NoAnswerError(cause)
+        return InputError(
+            f"{self._key}: {self._failures_in_a_row} calls in a row failed ({cause}); run again to resume."
+        )

@@ -7,26 +7,39 @@ from typing import Any
 from rwx_lightning.privacy.gate import Cleared
 from rwx_lightning.sessions.schema import Json, Message
 
-# Whatever could start a tag of ours, or a control token of the judge's own template.
+# Whatever could start one of our tags, or a control token of the judge's own template, such as [INST].
 _MARKUP = re.compile(r"<|\[(?=/?[A-Z_]+\])")
 
 
 def quoted(tag: str, *values: Any) -> str:
+    """The values between two tags, as a line of JSON each. Markup in them is written as JSON's escapes."""
     lines = "\n".join(json.dumps(value, ensure_ascii=False) for value in values)
-    safe = _MARKUP.sub(lambda match: f"\\u{ord(match[0]):04x}", lines)
-    return f"<{tag}>\n{safe}\n</{tag}>"
+    escaped = _MARKUP.sub(lambda match: f"\\u{ord(match[0]):04x}", lines)
+    return f"<{tag}>\n{escaped}\n</{tag}>"
 
 
 def shown(message: Message) -> Json:
-    """What was said and done. Labels and metadata stay behind, since they may hold the answer."""
-    calls = [{"id": c.id, "name": c.function.name, "arguments": c.function.arguments} for c in message.tool_calls or []]
-    fields = {"role": message.role, "content": message.content, "calls": calls or None}
-    fields |= {"result_of": message.tool_call_id, "failed": "yes" if message.is_error else None}
-    return {key: value for key, value in fields.items() if value is not None}
+    """What a message said and did. Its labels and metadata are left out, since they may give the answer away."""
+    fields: Json = {"role": message.role}
+    if message.content is not None:
+        fields["content"] = message.content
+    if message.tool_calls:
+        fields["calls"] = [
+            {"id": call.id, "name": call.function.name, "arguments": call.function.arguments}
+            for call in message.tool_calls
+        ]
+    if message.tool_call_id is not None:
+        fields["result_of"] = message.tool_call_id
+    if message.is_error:
+        fields["failed"] = "yes"
+    return fields
 
 
 def transcript(cleared: Cleared, length: int | None = None) -> str:
-    """The first `length` messages, numbered."""
+    """A session's tools, and its first `length` messages with their numbers."""
     session = cleared.session
-    messages = ({"n": number} | shown(message) for number, message in enumerate(session.messages[:length]))
-    return (quoted("tools", *session.tools) + "\n" if session.tools else "") + quoted("session", *messages)
+    numbered = [{"n": number} | shown(message) for number, message in enumerate(session.messages[:length])]
+    messages = quoted("session", *numbered)
+    if not session.tools:
+        return messages
+    return quoted("tools", *session.tools) + "\n" + messages

@@ -1,4 +1,4 @@
-"""The privacy stage as training runs it: once, so a session that `curate` cleared passes as it is."""
+"""The privacy stage as training runs it. A session that `curate` has cleared is not checked a second time."""
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.privacy.gate import PERSONAL_DATA, Gate, Refused, was_cleared
@@ -13,15 +13,21 @@ CHOICES = (
 
 
 class TrainingGate:
+    """Applies the `privacy` setting to the sessions that are about to be tokenized."""
+
     def __init__(self, settings: DataSettings) -> None:
-        self._gate = None if settings.privacy == "none" else Gate(settings.privacy, None, settings.not_personal)
+        self._gate: Gate | None = None
+        if settings.privacy != "none":
+            self._gate = Gate(settings.privacy, not_personal=settings.not_personal)
 
     def cleared(self, session: Session) -> Session | None:
         """The session, with any stand-ins, or None if it must be dropped."""
         if self._gate is None or was_cleared(session):
             return session
         checked = self._gate.check(session)
-        return None if isinstance(checked, Refused) else checked.session
+        if isinstance(checked, Refused):
+            return None
+        return checked.session
 
 
 def require_most_kept(kept: int, dropped: int) -> None:

@@ -11,19 +11,27 @@ from rwx_lightning.sessions.schema import Session
 OPTED_OUT = "opted out"
 NO_USER_ID = "no user id to check against the opt-out list"
 
+_BETWEEN_CELLS = re.compile(
+    r"[,;\t\n\[\]{}]"  # A table's delimiters and JSON's brackets
+    r'|": ?|: '  # The end of a key in JSON or YAML
+    r"|\s#"  # The start of a comment
+    r"|(?m:^\s*- )"  # The start of an item in YAML
+)
+# A word of a column's heading, such as `opted_out_users`, `user_id` or `email`.
 _HEADING = re.compile(r"(opted[ _]?out[ _]?)?(users?|e-?mails?)?[ _]?(ids?)?:?|date|reason", re.IGNORECASE)
 
 
 def _read_users(path: Path) -> set[str]:
-    """An id a line. In a table, JSON or YAML every cell counts, which can only drop more."""
+    """The ids in a file with one a line. In a table, JSON or YAML every cell counts, which can only drop more."""
     with blaming(f"opt_out_list: cannot read {path}", "name a UTF-8 file with a user id a line"):
         text = path.read_text(encoding="utf-8-sig")
     if "\0" in text:
         raise InputError(f"opt_out_list: {path} is not UTF-8 text; save it so, with a user id a line.")
-    cells = [*text.splitlines(), *re.split(r"""[,;\t\n\[\]{}]|": ?|: |\s#|(?m:^\s*- )""", text)]
-    users = {cell.strip().strip("\"'").strip() for cell in cells}
-    users = {user for user in users if re.search(r"\w", user)}
-    if all(_HEADING.fullmatch(word) for user in users for word in re.findall(r"[\w-]+", user)):
+    cells = [*text.splitlines(), *_BETWEEN_CELLS.split(text)]
+    unquoted = {cell.strip().strip("\"'").strip() for cell in cells}
+    users = {cell for cell in unquoted if re.search(r"\w", cell)}
+    words = re.findall(r"[\w-]+", " ".join(users))
+    if all(_HEADING.fullmatch(word) for word in words):
         raise InputError(
             f"opt_out_list: {path} names no user, as after a failed export; fill it, or leave the key out."
         )
@@ -31,19 +39,23 @@ def _read_users(path: Path) -> set[str]:
 
 
 def plain_user(user_id: str) -> str:
+    """The form in which user ids are compared and hashed."""
     return user_id.strip().casefold()
 
 
 class OptOuts:
+    """Tells whether a session's user has opted out, even after pseudonymizing has hashed the user's id."""
+
     def __init__(self, listed: Path | None) -> None:
         self.users = None if listed is None else _read_users(listed)
         self._pseudonyms = Pseudonyms.existing()
-        self._ids = set(map(plain_user, self.users or ()))
+        self._ids = {plain_user(user) for user in self.users or ()}
         if self._pseudonyms and self.users:
-            self._ids |= {self._pseudonyms.of("user_id", user) for user in self.users | self._ids}
+            spellings = self.users | self._ids
+            self._ids |= {self._pseudonyms.of("user_id", spelling) for spelling in spellings}
 
     def reason(self, session: Session) -> str | None:
-        """Why the session may not be used, if it may not."""
+        """Why the session may not be used, or None if it may."""
         if session.opted_out or plain_user(session.user_id or "") in self._ids:
             return OPTED_OUT
         if self.users is None:
@@ -58,23 +70,29 @@ class OptOuts:
         return None
 
     def _has_key_of(self, session: Session) -> bool:
+        """A session that does not say which key hashed its ids is taken to have used this machine's."""
         if self._pseudonyms is None:
             return False
-        return (session.curation or {}).get("pseudonym_key", self._pseudonyms.key_id) == self._pseudonyms.key_id
+        local_key_id = self._pseudonyms.key_id
+        session_key_id = (session.curation or {}).get("pseudonym_key", local_key_id)
+        return session_key_id == local_key_id
 
     def flagged(self, sessions: Iterable[tuple[str, Session]]) -> Iterator[tuple[str, Session]]:
-        """The sessions, with `opted_out` set on those of listed users, and on those that may be."""
-        has_user, count = False, 0
+        """The sessions, with `opted_out` set on those of listed users, and on those that name no user to check."""
+        has_session = False
+        has_user = False
         for where, session in sessions:
-            has_user |= bool(session.user_id)
-            count += 1
+            has_session = True
+            if session.user_id:
+                has_user = True
             if self.reason(session):
                 session.opted_out = True
             yield where, session
-        if count:
+        if has_session:
             self.require_users(has_user)
 
     def require_users(self, has_user: bool) -> None:
+        """Refuse a list if no session had a user id to check against it."""
         if self.users is not None and not has_user:
             raise InputError(
                 "opt_out_list: no session has a user id, so the list cannot be honoured; add `user_id` to them."

@@ -4,18 +4,29 @@
 
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
-_LETTER = "[a-zß-ɏа-ё]"  # Of scripts that put spaces between words. A Chinese word matches anywhere.
+from rwx_lightning.privacy import kinds
+
+# The letters of scripts that put spaces between words. Any other word, such as a Chinese one, matches anywhere.
+_LETTER = "[a-zß-ɏа-ё]"
+_NEVER = "(?!)"
 _WORD_BREAK = re.compile(r"[_-]|(?<=[a-z])(?=[A-Z])")
 
 
 def _alternatives(entries: str) -> str:
-    return "|".join(re.split(r",\s+", entries.strip())).replace("*", _LETTER + "{0,14}")
+    alternatives = "|".join(re.split(r",\s+", entries.strip()))
+    return alternatives.replace("*", _LETTER + "{0,14}")
 
 
-def any_of(words: str, endings: str = "(?!)") -> re.Pattern[str]:
-    """Matches any of the comma-separated `words` whole, and `endings` in compounds too. A `*` is any letters."""
-    return re.compile(f"(?:(?<!{_LETTER})(?:{_alternatives(words)})|{_alternatives(endings)})(?!{_LETTER})")
+def any_of(words: str, endings: str = _NEVER) -> re.Pattern[str]:
+    """A pattern for any of the comma-separated `words`. Each is a regular expression, but `*` means any letters.
+
+    A word must stand whole: `pin, mobil*` matches "pin" and "mobilnummer", but not "spin". One of the `endings` may
+    also end a compound, as `token` ends "authtoken".
+    """
+    whole_word = f"(?<!{_LETTER})(?:{_alternatives(words)})"
+    return re.compile(f"(?:{whole_word}|{_alternatives(endings)})(?!{_LETTER})")
 
 
 @lru_cache(maxsize=4096)
@@ -24,9 +35,17 @@ def as_words(name: str) -> str:
     return _WORD_BREAK.sub(" ", name).lower()
 
 
-# What a value is. A `thing` is a number that is nobody's.
+@lru_cache(maxsize=8192)
+def has_word(words: re.Pattern[str], keys: str) -> bool:
+    """Search a passage's key or record. The answer is remembered, since logs repeat a few keys many times."""
+    return bool(words.search(keys))
+
+
+# Words that say what a value is.
+
+# The labels of each kind of number.
 LABELS = {
-    "phone": any_of("""
+    kinds.PHONE: any_of("""
         (?:cell|home|work)?phones?, phone(?:num*|no), t[eé]l, t[eé]l[eé](?:f|ph)on*, tlf, tfno, mobil*, mob,
         m[oó]vil, cell(?! [0-9]{1,3}:), cell?ular*, handy*, rufnummer, (?:mon|son) portable, landline,
         whatsapp, wechat, viber, wa.me, fax, sms, msisdn, e164, ani, caller(?: id)?,
@@ -36,15 +55,15 @@ LABELS = {
         (?:meine|mijn) nummer, mój numer, numaram, ll[aá]m[ae]*, appel*, rappel*, erreich*, chiam*, ligue,
         bel me, hp, điện thoại, sđt, тел, телефон*, мой номер, [пз]?[ое]?звон*, 电话, 手机, 電話, 手機, 携帯,
         联系, 連絡, 전화, 연락처, 휴대폰, 핸드폰, 제 번호, هاتف, جوال, رقمي, טלפון, मोबाइल, फ़?ोन, เบอร์, โทร"""),
-    "card": any_of("""
+    kinds.CARD: any_of("""
         (?<!gift )(?:credit|debit)?cards?, cardnum*, visa, master ?card, amex, cc, ccn, ccnum*, pan, kreditkarte*,
         karte*, tarjeta, carte, cart[aã]o, carta, карт[аыуе], 卡号, 信用卡, 银行卡, カード, 카드"""),
-    "bank": any_of("""
+    kinds.BANK: any_of("""
         bank(?! [a-z]), (?<!aws )(?<!ledger )account(?=:? (?:is )?$), (?:bank|checking|savings|current) acc*,
         acc(?:oun)?t[.]? ?(?:number|num|no|#), acct?, a/c, routing, aba, sort ?code, bsb, clabe, cbu, konto*,
         blz, ifsc, transit, iban, rib, cuenta, conta, conto, compte, rekening*, сч[её]т*, [行卡]账[号户], 账户,
         口座, 계좌, 银行, 銀行, 은행"""),
-    "national id": any_of("""
+    kinds.NATIONAL_ID: any_of("""
         ssn, social(?: security| insurance)?, sin, nino, ni (?:number|no), nat(?:iona)?l (?:id*|insurance),
         passport*, passeport, pas+aport[eo], reisepass*, driv(?:ers?|er's|ing) licen[cs]e,
         licen[cs]e (?:number|no), dl, tax ?(?:payer |file )?(?:id|number), i?tin, tfn, aadhaa?r, bsn, pesel,
@@ -54,7 +73,7 @@ LABELS = {
         document(?! $|/), (?:my|his|her|government|resident|[a-z]{3,9}(?:an|ish|ese|li)) id,
         my ?number card, паспорт*, снилс, инн,
         身份证, 身分證, 证件, 护照, マイナンバー, 個人番号, パスポート, 주민, 여권, आधार, هوية"""),
-    "thing": any_of("""
+    kinds.THING: any_of("""
         orders?, tracking, track, invoice, ref(?:erence)?, sku, isbn, ean, upc, gtin, barcode, imei, items?, products?,
         ticket, case, claim, serial, part, model, confirmation, booking, reservation, shipment, parcel, waybill,
         transaction, ids?, timestamp, ts, created, version, build, seed, hash, batch, po, rma, flight, lot, policy,
@@ -91,12 +110,13 @@ HEALTH = any_of("""
     i (?:have|had) (?:[a-z]+ )?(?:cancer|hiv|diabetes|epilepsy|depression|schizophrenia), мой диагноз, 确诊,
     診断され""")
 
-# Whose it is.
+# Words that say whose a value is.
+
 _DWELLS = "wohn*, woon*, bor, casa, viv[eo], mor[ao], morada, abit[ao], mieszk*, tinggal, жив[уё]*, домой"
 _HOME = f"""{_DWELLS},
     home, (?:my|y?our|his|her|their|the|s) house, flat, apt, apartment, driveway, lives?, living, stays, resid*,
     mov(?:ed|ing) to, j'habite, chez, 自宅, 我家, 집"""
-DWELLS = any_of(_DWELLS)  # In the languages that put the house number last.
+DWELLS = any_of(_DWELLS)  # "I live", in the languages that put the house number last.
 HOME = any_of(_HOME)
 PRIVATE = any_of(f"""{_HOME},
     my, our, mine, i was, i am, i'?m, (?<!tell )me, we, your?, leave, parcel, package, neighbou?r, ship*, deliver*,
@@ -121,29 +141,44 @@ PUBLIC_PLACE = any_of("""
     [a-z]{0,9}amt, sitz, filiale, rathaus, siège, sede, tienda, музе*, офис*, 位于, 博物, 公司, 总部, 大学, 酒店, 大厦,
     门店, 本社, 会社, タワー, 美術館, 駅, 본사, 박물관, 시청""")
 
-# Words that leave a key's meaning as it is.
+# Words that leave a label's meaning as it is: a "phone number" is a phone, and a "phone charger" is not.
 QUALIFIER = (
     "values?|val|text|data|numbers?|num|no|nr|nbr|date|raw|full|formatted|national|international|local"
     "|subscriber|account|primary|secondary|alt|home|work|day|new|old|current|default"
     "|lines?|parts|digits|list|info|details|code"
 )
-ONLY_QUALIFIERS = re.compile(rf"(?:[\W\d]|[^ -ɏ]|(?:{QUALIFIER})\b)*+(?:(?:of|de|for|on) .*)?")
+ONLY_QUALIFIERS = re.compile(
+    rf"(?:[\W\d]|[^ -ɏ]|(?:{QUALIFIER})\b)*+"  # Signs, digits, other scripts and qualifiers: " number 2"
+    r"(?:(?:of|de|for|on) .*)?"  # " of the customer"
+)
 
 # A label before another noun only describes that noun, as in "birth rate" and "phone sales".
 NEXT_NOUN = re.compile(rf" (?!(?:{QUALIFIER}|with|that|from|here|please|lautet|\w+ed)\b)[a-z]{{4}}")
 
 
-def last_label(words: str) -> tuple[str, str] | None:
-    """The kind that the last label names, and the words after that label. "Tax id" outranks its own "id"."""
-    labels = [(match.end(), -match.start(), kind) for kind, cue in LABELS.items() for match in cue.finditer(words)]
-    if not labels:
+class Label(NamedTuple):
+    """A label in some words. In "my phone is", the kind is a phone and the words after it are " is"."""
+
+    kind: str
+    words_after: str
+
+
+def last_label(words: str) -> Label | None:
+    """The label that ends last. Of two that end together the longer counts, so "tax id" outranks "id"."""
+    candidates = []
+    for kind, labels in LABELS.items():
+        for match in labels.finditer(words):
+            candidates.append((match.end(), len(match[0]), kind))
+    if not candidates:
         return None
-    end, _, kind = max(labels)
-    return kind, words[end:]
+    end, _, kind = max(candidates)
+    return Label(kind, words[end:])
 
 
 @lru_cache(maxsize=4096)
 def label_of_key(key: str) -> str | None:
-    """The last noun says what a field holds: "home phone 2" holds a phone number, and "phone charger" does not."""
+    """The kind of number in a field, by its key's last noun: a phone in "home phone 2", none in "phone charger"."""
     label = last_label(key)
-    return label[0] if label and ONLY_QUALIFIERS.fullmatch(label[1]) else None
+    if label and ONLY_QUALIFIERS.fullmatch(label.words_after):
+        return label.kind
+    return None

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from contextlib import contextmanager
 from functools import partial
 
@@ -13,8 +14,8 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 from rwx_lightning import review as command
-from rwx_lightning.corrections.actions import action_of, read_action
-from rwx_lightning.corrections.project import without_joiners
+from rwx_lightning.corrections.potato.actions import action_of, read_action
+from rwx_lightning.corrections.potato.config import without_joiners
 from rwx_lightning.logs.reader import Reader
 from rwx_lightning.routing.turns import trained_turns
 from rwx_lightning.sessions.schema import Message
@@ -34,7 +35,9 @@ TYPO = session(
     tools=[SEARCH],
 )
 FINE = session("fine", user("Hi"), answer("Hello.", **hinted()), outcome="failure")
-FILES = ("trajectory_sft.jsonl", "trajectory_dpo.jsonl")
+SFT_FILE = "trajectory_sft.jsonl"
+DPO_FILE = "trajectory_dpo.jsonl"
+FILES = (SFT_FILE, DPO_FILE)
 
 
 @pytest.fixture
@@ -47,9 +50,11 @@ def review(tmp_path, monkeypatch):
 def potato(folder, *options):
     process = start(folder, "-m", "rwx_lightning.review", "action=open", "output=project", "port=0", *options)
     try:
-        address = next(found[0] for line in process.stdout if (found := re.search(r"http://\S+", line)))
+        announcement = next(line for line in process.stdout if "http://" in line)
+        address = re.search(r"http://\S+", announcement)[0]
         (server,) = psutil.Process(process.pid).children()
-        assert {one.laddr.ip for one in server.net_connections() if one.status == "LISTEN"} == {"127.0.0.1"}
+        listening = [connection for connection in server.net_connections() if connection.status == "LISTEN"]
+        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
         yield address
     finally:
         process.terminate()
@@ -69,19 +74,28 @@ def field(page, kind, step, name):
 
 
 def save_reason(page, reason):
-    with page.expect_response(lambda r: r.url.endswith("/updateinstance") and reason in (r.request.post_data or "")):
+    def is_saved(response):
+        return response.url.endswith("/updateinstance") and reason in (response.request.post_data or "")
+
+    with page.expect_response(is_saved):
         field(page, "reason", 0, "action").fill(reason)
 
 
-def same_as_potatos(ours, theirs):
+def same_as_potatos(our_folder, potatos_folder):
     def ordered(records):
         return sorted(without_joiners(records), key=partial(json.dumps, sort_keys=True))
 
     for name in FILES:
-        assert ordered(lines(ours / name)) == ordered(lines(theirs / name))
-    found, exported = (json.loads((folder / "trajectory_corrections.json").read_bytes()) for folder in (ours, theirs))
-    assert ordered(found["records"]) == ordered(exported["records"])
-    assert (found["n_edited"], found["n_unedited"]) == (exported["n_edited"], exported["n_unedited"] + 1)
+        assert ordered(lines(our_folder / name)) == ordered(lines(potatos_folder / name))
+    collected = json.loads((our_folder / "trajectory_corrections.json").read_bytes())
+    exported = json.loads((potatos_folder / "trajectory_corrections.json").read_bytes())
+    assert ordered(collected["records"]) == ordered(exported["records"])
+    assert collected["n_edited"] == exported["n_edited"]
+    assert collected["n_unedited"] == exported["n_unedited"] + 1  # We also count the trace that nobody opened.
+
+
+def sessions_in(path):
+    return [session_read for _, session_read in Reader(path)]
 
 
 def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, train, page, tmp_path):
@@ -121,33 +135,36 @@ def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, trai
     page.goto((tmp_path / "out/report.html").as_uri())
     assert page.locator(".words ins").first.text_content() == 'search({"query":'
     assert page.locator(".characters del").first.text_content() in ("y", "r")
-    for number, (experiment, name, counted, count) in enumerate(
-        [
-            ("opsd", "sessions.jsonl", "mistakes", 1),
-            ("dpo", "sessions.jsonl", "pairs", 2),
-            ("dpo", FILES[1], "pairs", 2),
-            ("rft", FILES[0], "mistakes", 0),
-        ]
-    ):
-        (row,) = rows(
-            train(f"+experiment={experiment}", f"data.path=out/{name}", "trainer.max_epochs=1", run_dir=f"run{number}")
+    runs = [
+        ("opsd", "sessions.jsonl", "mistakes", 1),
+        ("dpo", "sessions.jsonl", "pairs", 2),
+        ("dpo", DPO_FILE, "pairs", 2),
+        ("rft", SFT_FILE, "mistakes", 0),
+    ]
+    for number, (experiment, name, counted, count) in enumerate(runs):
+        run = train(
+            f"+experiment={experiment}", f"data.path=out/{name}", "trainer.max_epochs=1", run_dir=f"run{number}"
         )
-        assert (row[f"train/{counted}"], row["train/grad_norm"] > 0) == (count, True)
+        (row,) = rows(run)
+        assert row[f"train/{counted}"] == count
+        assert row["train/grad_norm"] > 0
     for name in FILES:  # They hold the same pairs, in the same context, and no stale observation.
-        for (_, found), ours in zip(Reader(tmp_path / "out" / name), (first, second), strict=True):
-            assert [m.content for m in found.messages] == [m["content"] for m in ours["messages"]]
-            assert found.tools == [SEARCH]
+        for pair, correction in zip(sessions_in(tmp_path / "out" / name), (first, second), strict=True):
+            contents = [message.content for message in pair.messages]
+            assert contents == [message["content"] for message in correction["messages"]]
+            assert pair.tools == [SEARCH]
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs Potato's sample output")
+@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs projects saved by Potato 2.12.1, in ../shared/data")
 @pytest.mark.parametrize("name", ["schema_named_label", "schema_named_corrected_trajectory"])
 def test_potatos_own_projects(review, tmp_path, name):
     samples = PUBLIC_DATA / "logs/potato"
     review("action=collect", f"input={samples / name}", "output=out")
-    same_as_potatos(tmp_path / "out", export := samples / "schema_named_label/export")
+    export = samples / "schema_named_label/export"
+    same_as_potatos(tmp_path / "out", export)
     review("action=collect", f"input={export}", "output=from_export")
     sessions, again = (lines(tmp_path / folder / "sessions.jsonl") for folder in ("out", "from_export"))
-    assert {one["id"]: one for one in sessions} == {one["id"]: one for one in again}
+    assert {row["id"]: row for row in sessions} == {row["id"]: row for row in again}
     assert len(sessions) == 13  # One more edit follows an edited call.
 
 
@@ -160,7 +177,8 @@ def annotate(project, changes, name="typo", person="first"):
         for (step, key), text in changes.items()
     ]
     labels = {name: [[{"schema": "label", "name": "label"}, json.dumps({"steps": steps, "final_answer": None})]]}
-    (folder := project / "annotation_output" / person).mkdir(parents=True)
+    folder = project / "annotation_output" / person
+    folder.mkdir(parents=True)
     (folder / "user_state.json").write_text(json.dumps({"user_id": person, "instance_id_to_label_to_value": labels}))
 
 
@@ -188,33 +206,32 @@ def test_a_faulty_edit_is_reported_and_nothing_of_it_is_imitated(review, project
     annotate(project, {(0, "action"): text})
     review("action=collect", "input=project", "output=out")
     assert re.search(f"trace typo, step 1, by first: .*{problem}", capsys.readouterr().out)
-    ((_, original),) = Reader(tmp_path / "out/sessions.jsonl")
+    (original,) = sessions_in(tmp_path / "out/sessions.jsonl")
     assert list(trained_turns(original)) == [4, 6]
-    assert not lines(tmp_path / "out" / FILES[0])
+    assert not lines(tmp_path / "out" / SFT_FILE)
 
 
 def test_a_turn_that_anyone_edited_is_never_imitated(review, project, tmp_path):
     annotate(project, {(1, "action"): 'search("SF")'})
     annotate(project, {(1, "action"): 'search( {"query":"SF weather"} )'}, person="second")
     review("action=collect", "input=project", "output=out", "keep_unedited=true")
-    searches, original, fine = (found for _, found in Reader(tmp_path / "out/sessions.jsonl"))
-    assert [trained_turns(one) for one in (searches, original)] == [
-        {4: "imitate"},
-        {2: "imitate", 4: "correct", 6: "imitate"},
-    ]
+    searches, original, fine = sessions_in(tmp_path / "out/sessions.jsonl")
+    assert trained_turns(searches) == {4: "imitate"}
+    assert trained_turns(original) == {2: "imitate", 4: "correct", 6: "imitate"}
     assert "queyr" in action_of(searches.messages[2])  # The result that follows is that call's.
     assert (action_of(searches.messages[4]), fine.id) == ('search({"query": "SF"})', "fine")
-    assert len(lines(tmp_path / "out" / FILES[1])) == 1
+    assert len(lines(tmp_path / "out" / DPO_FILE)) == 1
 
 
 def test_an_edit_after_an_edited_call_is_not_trained(review, project, tmp_path):
     """Its history holds the old call's result, where the person had the new one's in mind."""
     annotate(project, {(0, "action"): 'search({"query": "SF"})', (1, "action"): "It is sunny, as I found."})
     review("action=collect", "input=project", "output=out")
-    correction, original = (found for _, found in Reader(tmp_path / "out/sessions.jsonl"))
-    assert [trained_turns(one) for one in (correction, original)] == [{2: "imitate"}, {2: "correct", 6: "imitate"}]
+    correction, original = sessions_in(tmp_path / "out/sessions.jsonl")
+    assert trained_turns(correction) == {2: "imitate"}
+    assert trained_turns(original) == {2: "correct", 6: "imitate"}
     for name in ("sessions.jsonl", *FILES):
-        assert not any(b"as I found" in found.line() for _, found in Reader(tmp_path / "out" / name))
+        assert not any(b"as I found" in written.line() for written in sessions_in(tmp_path / "out" / name))
 
 
 @pytest.mark.parametrize(
@@ -234,7 +251,7 @@ def test_an_edit_means_what_it_says(review, tmp_path, old, new, calls, hint, spa
     review("action=open", f"input={sessions}", "output=project", "serve=false")
     annotate(tmp_path / "project", {(0, "action"): new})
     review("action=collect", "input=project", "output=out")
-    corrected, original = (found["messages"][1] for found in lines(tmp_path / "out/sessions.jsonl"))
+    corrected, original = (row["messages"][1] for row in lines(tmp_path / "out/sessions.jsonl"))
     assert (len(corrected.get("tool_calls", [])), original["faulty_span"]) == (calls, span)
     assert hint in original["hint"]
 
@@ -246,7 +263,8 @@ def test_a_project_with_other_names_for_everything(review, tmp_path):
         "output_annotation_dir": "annotation_output",
         "annotation_schemes": [scheme],
     }
-    (project := tmp_path / "own").mkdir()
+    project = tmp_path / "own"
+    project.mkdir()
     (project / "task.yml").write_text(json.dumps(config | {"item_properties": {"text_key": "question"}}))
     (project / "other.yaml").write_text("a: 1\n---\nb: 2")
     steps = [{"reasoning": "Look.", "move": "ls(path='a')", "result": "b"}, {"move": "cat(path='a')"}]
@@ -254,7 +272,7 @@ def test_a_project_with_other_names_for_everything(review, tmp_path):
     annotate(project, {(1, "move"): "cat(path='b')"})
     review("action=collect", "input=own", "output=out")
     for name in ("sessions.jsonl", *FILES):
-        request, first, returned, second = next(iter(Reader(tmp_path / "out" / name)))[1].messages
+        request, first, returned, second = sessions_in(tmp_path / "out" / name)[0].messages
         assert (request.content, first.reasoning_content, returned.content) == ("What is in a?", "Look.", "b")
         assert action_of(second) == 'cat({"path": "b"})'
 
@@ -287,6 +305,32 @@ def test_selection_and_opening_again(review, project, tmp_path, capsys):
     assert "has changed since 'first' edited it" in refusal(collect, capsys, "output=out")
     shutil.rmtree(project)
     assert "name the folder of a Potato project" in refusal(collect, capsys, "output=out")
+
+
+@pytest.mark.parametrize(
+    ("module", "package", "options"),
+    [
+        ("rapidfuzz", "rapidfuzz", ["action=collect", "input=project", "output=out"]),
+        ("potato", "potato-annotation", ["action=open", "output=project", "port=0"]),
+    ],
+)
+def test_a_missing_package_names_the_extra(review, project, tmp_path, capsys, monkeypatch, module, package, options):
+    monkeypatch.setitem(sys.modules, module, None)
+    message = refusal(review, capsys, *options)
+    assert message.endswith(f"needs the package {package}; install it with: pip install 'rwx-lightning[review]'")
+    assert not list(tmp_path.glob("out/*.json*"))
+
+
+def test_a_project_is_written_and_its_export_read_without_the_extra(review, project, tmp_path):
+    annotate(project, {(0, "action"): 'search({"query": "SF"})'})
+    review("action=collect", "input=project", "output=out")
+    for name, *options in [
+        ("review", "action=open", "output=project", "serve=false"),
+        ("convert", f"input=out/{DPO_FILE}", "output=pairs.jsonl"),
+    ]:
+        script = f"import sys; sys.modules.update(rapidfuzz=None, potato=None); from rwx_lightning.{name} import main"
+        program(tmp_path, "-c", f"{script}; main()", *options)
+    assert len(lines(tmp_path / "pairs.jsonl")) == 1
 
 
 VALUES = st.recursive(st.none() | st.booleans() | st.integers() | st.text(), lambda inner: st.lists(inner, max_size=2))

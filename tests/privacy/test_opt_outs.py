@@ -44,7 +44,8 @@ def trained_text(folder, sessions, **options):
 
 
 def test_the_list_holds_in_every_command(tmp_path, train, evaluate, model_folder, capsys):
-    path, listed = write(tmp_path, PLAIN), "opt_out_list=users.txt"
+    path = write(tmp_path, PLAIN)
+    listed = "opt_out_list=users.txt"
     in_process(convert_command, f"input={path}", "output=out.jsonl", listed)
     assert [row["id"] for row in lines(tmp_path / "out.jsonl")] == ["stays", "also"]
     errors = evaluate("tool_errors", path, listed)
@@ -52,7 +53,8 @@ def test_the_list_holds_in_every_command(tmp_path, train, evaluate, model_folder
     train(f"data.path={path}", listed)
     assert "Left out: 1 opted out" in capsys.readouterr().out
     in_process(preview_command, f"data.path={path}", f"model.name={model_folder}", listed)
-    assert "leaves" not in (page := tmp_path / "preview.html").read_text()
+    page = tmp_path / "preview.html"
+    assert "leaves" not in page.read_text()
     assert stat.S_IMODE(page.stat().st_mode) == 0o600
 
 
@@ -120,7 +122,8 @@ def test_the_token_cache_keeps_only_what_is_current(tmp_path, monkeypatch):
     first = prepare(PLAIN[:2])
     assert {first} == entries()
 
-    (other := tmp_path / "other").mkdir()
+    other = tmp_path / "other"
+    other.mkdir()
     assert {first, prepare(PLAIN, other)} == entries()
     (other / "sessions.jsonl").unlink()
     assert {prepare(PLAIN[:2])} == entries()

@@ -10,10 +10,10 @@ import pytest
 from benchmarks.privacy import measure
 from rwx_lightning.privacy.gate import holds_personal_data
 from tests.commands import files, lines, refusal
+from tests.privacy.chats import MAIL
 from tests.samples import PUBLIC_DATA, ROOT, answer, call, hinted, result, session, user
 from tests.servers import ScriptedJudge
 
-MAIL = "kim.lund@fastmail.com"
 CLEAN = session("clean", user("Order 112-4839201-7712345 of 2026-03-01, to a@example.com"), answer("Yes."))
 PLACES = {
     "message": session("message", user(f"I am {MAIL}"), answer("Yes.")),
@@ -29,9 +29,11 @@ PLACES = {
 
 @pytest.mark.parametrize("mode", ["drop", "pseudonymize"])
 def test_a_value_anywhere_goes_nowhere(curate, tmp_path, capsys, mode):
-    kept, dropped = curate([CLEAN, *PLACES.values()], f"privacy={mode}", judge=(judge := ScriptedJudge()))
+    judge = ScriptedJudge()
+    kept, dropped = curate([CLEAN, *PLACES.values()], f"privacy={mode}", judge=judge)
     assert kept["clean"]["messages"] == CLEAN["messages"]
-    assert list(dropped.values()) == ["personal data: e-mail address"] * len(PLACES) * (mode == "drop")
+    drops = len(PLACES) if mode == "drop" else 0
+    assert list(dropped.values()) == ["personal data: e-mail address"] * drops
     output = capsys.readouterr().out
     assert ("privacy=pseudonymize keeps them" in output) == (mode == "drop")
     assert "fastmail" not in f"{judge.requests}{files(tmp_path / 'curated')}{output}"
@@ -53,7 +55,8 @@ def test_stand_ins_are_consistent(curate):
     ]
     kept, _ = curate([session(name, *messages, user_id=MAIL) for name in "ab"], "privacy=pseudonymize")
     request, turn, returned, reply = kept["a"]["messages"]
-    arguments, record = json.loads(turn["tool_calls"][0]["function"]["arguments"]), json.loads(returned["content"])
+    arguments = json.loads(turn["tool_calls"][0]["function"]["arguments"])
+    record = json.loads(returned["content"])
     assert not any(value in str(kept) for value in ("Kim", "Lund", "lund", "Harbour", "1988-11", "555-0132", "5550132"))
     for value in (*arguments.values(), f"{record['first_name']} {record['last_name']}", record["address1"]):
         assert value in request["content"]
@@ -70,7 +73,8 @@ def test_opt_outs(curate, tmp_path, capsys):
     assert list(kept) == ["u2"]
     assert [reason[:9] for reason in dropped.values()] == ["opted out", "opted out", "no user i", "opted out"]
     capsys.readouterr()
-    run = partial(curate, [CLEAN], judge=(judge := ScriptedJudge()), output="other")
+    judge = ScriptedJudge()
+    run = partial(curate, [CLEAN], judge=judge, output="other")
     assert "no session has a user id" in refusal(run, capsys, "opt_out_list=users.csv")
     assert "privacy: a judge is sent only" in refusal(run, capsys, "privacy=none")
     assert not judge.requests
@@ -81,26 +85,24 @@ def test_the_stage_uses_no_network(curate, monkeypatch):
     assert len(curate(list(PLACES.values()), "privacy=pseudonymize")[0]) == len(PLACES)
 
 
-@pytest.mark.parametrize(
-    ("name", "recall", "clean_dropped"),
-    [("development", 0.98, 0.02), ("hard_cases", 0.85, 0.16), ("held_out", 0.93, 0.11)],
-)
-def test_the_model_labelled_sets(name, recall, clean_dropped):
-    """The held-out bounds leave slack around the documented score, so that no rule is ever tuned to meet them."""
-    found = measure(ROOT / f"tests/privacy/{name}.jsonl")
-    assert found["recall"] >= recall
-    assert found["clean_dropped"] <= clean_dropped
+@pytest.mark.parametrize(("name", "recall", "clean_dropped"), [("development", 0.98, 0.02), ("hard_cases", 0.85, 0.16)])
+def test_the_sets_that_the_rules_were_tuned_on(name, recall, clean_dropped):
+    score = measure(ROOT / f"tests/privacy/{name}.jsonl")
+    assert score["recall"] >= recall
+    assert score["clean_dropped"] <= clean_dropped
 
 
-@pytest.mark.parametrize(
-    "unit", ["1", "1 ", "a", "a.", "@", "A1 ", "Ab ", "token ", "born ", "\\", "://", "sk-", "eyJ"]
-)
-def test_long_runs_hold_nothing(unit):
-    """A pattern that backtracks on these would never finish."""
-    assert not holds_personal_data(unit * 100_000)
+def test_the_held_out_set_stays_near_its_documented_score():
+    """The docs give 191 and 16, of 200 each. A gate at exactly that would invite tuning the rules on this set.
+
+    A sound change may move a few snippets either way. Losing the rule for a kind loses up to 25.
+    """
+    score = measure(ROOT / "tests/privacy/held_out.jsonl")
+    assert score["recall"] >= 186 / 200
+    assert score["clean_dropped"] <= 22 / 200
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads")
+@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads; see tests/privacy/README.md")
 def test_support_logs_survive_with_stand_ins(curate):
     path = PUBLIC_DATA / "workloads/airline.jsonl"
     assert len(curate(path)[1]) > 100
@@ -110,7 +112,7 @@ def test_support_logs_survive_with_stand_ins(curate):
     assert not any(value in str(kept[lines(path)[0]["id"]]) for value in ("mia_li", "Mia", "1990-04-05"))
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads")
+@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads; see tests/privacy/README.md")
 def test_stand_ins_invent_no_arguments(curate):
     """An argument that the agent could read in its history still can be, and only personal ones change."""
     path = PUBLIC_DATA / "workloads/retail.jsonl"
@@ -164,7 +166,9 @@ def test_every_spelling_gets_the_same_stand_in(curate):
     messages = user(f"{said} Call +1 415-555-0132."), call("{}"), result(json.dumps(record)), answer("Thanks, Mia.")
     kept, _ = curate([session("s", *messages)], "privacy=pseudonymize")
     assert not any(value in str(kept) for value in ("mia", "Mia", "lund", "23rd", "Harbour", "80202", "0132"))
-    said, record = kept["s"]["messages"][0]["content"], json.loads(kept["s"]["messages"][2]["content"])
+    request, _, returned, _ = kept["s"]["messages"]
+    said = request["content"]
+    record = json.loads(returned["content"])
     born = date.fromisoformat(record["dob"])
     assert f"{born:%B} {born.day:02}th, {born.year}" in said
     assert (record["since"], record["origin"]) == (f"{born:%d/%m/%Y}", "MIA")

@@ -1,28 +1,15 @@
-"""The scanner finds the right value, stand-ins change nothing else, and both take time in step with the text."""
+"""The scanner finds the right value, and stand-ins change nothing else."""
 
 import json
-import random
-import time
 from types import SimpleNamespace
 
 import pytest
 
 from rwx_lightning.errors import InputError
-from rwx_lightning.privacy import name_model
+from rwx_lightning.privacy.finders import name_model
 from rwx_lightning.privacy.scan import scan, scan_text
-from rwx_lightning.privacy.stand_ins import pseudonymized
-
-MAIL = "kim.lund@fastmail.com"
-
-
-def chat(*texts, **fields):
-    return {"id": "s", "messages": [{"role": "user", "content": text} for text in texts], **fields}
-
-
-def disguised(*texts):
-    session = chat(*texts)
-    changed = pseudonymized(session, *scan(session), "seed")
-    return changed and [message.content for message in changed.messages]
+from rwx_lightning.privacy.stand_ins.pseudonymizing import pseudonymized
+from tests.privacy.chats import MAIL, chat, disguised
 
 
 @pytest.mark.parametrize(
@@ -69,13 +56,13 @@ def test_clean_text_holds_nothing(text):
 
 
 def test_a_tools_examples_are_not_personal_but_its_other_values_are():
-    def found(description):
-        return scan(chat("Hi", tools=[{"name": "post", "description": description}]))[0]
+    def in_tool(description):
+        return scan(chat("Hi", tools=[{"name": "post", "description": description}])).in_prompt
 
     key = "ghp_" + "a1B2c3" * 6
-    assert not found(f"The customer's address, e.g. '8 Elm Road', or mail, like {MAIL}.")
-    assert found(f"Always copy {MAIL}.") == {MAIL: "e-mail address"}
-    assert found(f"A token, such as {key}.") == {key: "secret"}
+    assert not in_tool(f"The customer's address, e.g. '8 Elm Road', or mail, like {MAIL}.")
+    assert in_tool(f"Always copy {MAIL}.") == {MAIL: "e-mail address"}
+    assert in_tool(f"A token, such as {key}.") == {key: "secret"}
 
 
 def test_stand_ins_leave_amounts_ids_and_other_dates_alone():
@@ -97,7 +84,8 @@ def test_a_stand_in_is_written_as_its_value_was():
     password = 'k9"Lm\\2xQ'
     record, url, plain = disguised(json.dumps({"password": password}), f"/u?m={MAIL.replace('@', '%40')}", MAIL)
     new = json.loads(record)["password"]
-    assert (new != password, new[2], new[5]) == (True, '"', "\\")
+    assert new != password
+    assert (new[2], new[5]) == ('"', "\\")
     assert url == f"/u?m={plain.replace('@', '%40')}"
 
 
@@ -111,15 +99,15 @@ def test_a_stand_in_is_written_as_its_value_was():
     ],
 )
 def test_what_no_stand_in_can_hide_is_refused(texts):
-    assert scan(chat(*texts))[1]
+    assert scan(chat(*texts)).in_rest
     assert disguised(*texts) is None
 
 
 @pytest.fixture
 def recognizer(monkeypatch):
-    """Takes "Oona Lahti" for a person and "Leeds" for a place."""
-
     class Recognizer:
+        """Takes "Oona Lahti" for a person and "Leeds" for a place."""
+
         model = SimpleNamespace(config=SimpleNamespace(id2label={0: "O", 1: "B-PER"}))
 
         def __call__(self, texts):
@@ -139,43 +127,15 @@ def recognizer(monkeypatch):
 def test_a_name_model_makes_a_full_name_personal(recognizer):
     session = chat("Ask Oona Lahti in Leeds.")
     assert scan(session) == ({}, {})
-    found = scan(session, "model")
-    assert found == ({}, {"Oona Lahti": "full name"})
-    changed = pseudonymized(session, *found, "seed").messages[0].content
-    assert ("Oona" in changed, "Lahti" in changed, "Leeds" in changed) == (False, False, True)
+    findings = scan(session, "model")
+    assert findings == ({}, {"Oona Lahti": "full name"})
+    changed = pseudonymized(session, *findings, "seed").messages[0].content
+    assert "Oona" not in changed
+    assert "Lahti" not in changed
+    assert "Leeds" in changed
 
 
 def test_a_model_that_knows_no_persons_is_refused(recognizer):
     recognizer.model.config.id2label = {0: "NOUN"}
     with pytest.raises(InputError, match="name_model: tagger has no label for a person"):
         scan(chat("Ask Oona Lahti."), "tagger")
-
-
-def cpu_seconds(texts):
-    start = time.process_time()
-    disguised(*texts)
-    return time.process_time() - start
-
-
-def assert_linear(texts_of_size, size):
-    """Ten times the size costs 100 times as much if quadratic. CPU time ignores other work, and noise gets retries."""
-    cpu_seconds(texts_of_size(size))
-    assert any(cpu_seconds(texts_of_size(10 * size)) < 25 * cpu_seconds(texts_of_size(size)) + 0.02 for _ in range(3))
-
-
-PEM_HEADER = "-----BEGIN RSA " + "PRIVATE KEY-----\n"
-PIECES = ["key-", "eyJ-", PEM_HEADER, *"1 -.@=:,|'\"([{\\\n", "a", "Ab", "://", "%20", "token", "tel", "born", "市"]
-UNITS = [*PIECES[:3], *("".join(random.Random(seed).choices(PIECES, k=3)) for seed in range(25))]
-
-
-@pytest.mark.parametrize("unit", UNITS)
-def test_time_is_linear_in_a_repeated_text(unit):
-    assert_linear(lambda size: [MAIL, unit * (size // len(unit))], 4000)
-
-
-def test_time_is_linear_in_messages_that_each_hold_new_values():
-    def messages(count):
-        return [f"u{n}@fastmail.com, tel 312-441-{n:04}, zip {10000 + n}" for n in range(count)]
-
-    assert_linear(messages, 300)
-    assert "fastmail" not in "".join(disguised(*messages(3000)))

@@ -1,4 +1,4 @@
-"""Names as a recognition model finds them, for those who count a name alone as personal data."""
+"""Find names with a recognition model, for those who count a name alone as personal data."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,29 +8,38 @@ from typing import Any
 from rwx_lightning.errors import InputError, blaming
 
 _PERSON_LABELS = {"PER", "PERSON"}
-# Few enough characters for any model's window, ending with a sentence where one ends, or else with a word.
-_PIECE = re.compile(r".{1,400}(?:[.!?]\s|\n|$)|.{1,400}\s|.{1,400}", re.DOTALL)
+# A text is cut into pieces that are short enough for any model's window.
+_PIECE = re.compile(
+    r".{1,400}(?:[.!?]\s|\n|$)"  # Up to the end of a sentence,
+    r"|.{1,400}\s"  # or else of a word,
+    r"|.{1,400}",  # or else anywhere.
+    re.DOTALL,
+)
 _FIX = "name a token-classification model with a PER label, such as dslim/bert-base-NER"
 
 
 @cache
 def load_name_model(model: str) -> Any:
-    """From a hub or a folder, once a process. The text is read on this machine."""
+    """Load the model from a hub or a folder. It runs on this machine, so no text is sent anywhere."""
     from transformers import pipeline  # It takes seconds to import, and the rules do not need it.
 
     with blaming(f"name_model: cannot load {model}", _FIX):
         recognizer = pipeline("token-classification", model, aggregation_strategy="first")
-    labels = {label.rpartition("-")[2] for label in recognizer.model.config.id2label.values()}
+    labels = {label.split("-")[-1] for label in recognizer.model.config.id2label.values()}  # B-PER is PER.
     if not labels & _PERSON_LABELS:
         raise InputError(f"name_model: {model} has no label for a person; {_FIX}.")
     return recognizer
 
 
 def recognized_names(texts: Sequence[str], model: str) -> Iterator[str]:
-    pieces = list(dict.fromkeys(piece for text in texts for piece in _PIECE.findall(text) if piece.strip()))
-    if not pieces:
+    pieces = []
+    for text in texts:
+        pieces += [piece for piece in _PIECE.findall(text) if piece.strip()]
+    distinct = list(dict.fromkeys(pieces))
+    if not distinct:
         return
-    for piece, entities in zip(pieces, load_name_model(model)(pieces), strict=True):
+    recognizer = load_name_model(model)
+    for piece, entities in zip(distinct, recognizer(distinct), strict=True):
         for entity in entities:
             if entity["entity_group"] in _PERSON_LABELS:
                 yield piece[entity["start"] : entity["end"]]

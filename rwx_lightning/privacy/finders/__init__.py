@@ -1,0 +1,1 @@
+"""The rules that find each kind of personal data in a passage."""
