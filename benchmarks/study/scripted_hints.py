@@ -48,7 +48,7 @@ def _mistake(turn: Json, tool: str, wanted: Json, is_retry: bool) -> tuple[str, 
 
 
 def with_fix_hints(session: Json, task: Task) -> Json:
-    """Flags each wrong turn before the user's complaint, where a judge would look for it."""
+    """Flags the session's first wrong turn. Hints on the turns that follow from it teach the agent to repeat a call."""
     messages = session["messages"]
     for index, turn in enumerate(messages[1:], start=1):
         right = _right_call(task, messages[:index])
@@ -62,6 +62,7 @@ def with_fix_hints(session: Json, task: Task) -> Json:
             turn |= {"is_bad_turn": True, "hint": hint}
             if quote.span:
                 turn |= {"faulty_span": quote.span, "faulty_span_skip": len(occurrences(quote.span, quote.rest))}
+            break
     return session
 
 

@@ -13,12 +13,12 @@ from rwx_lightning.corrections.labelling import LessonsByTurn, cleared_like, fla
 from rwx_lightning.corrections.lessons import lesson_of
 from rwx_lightning.corrections.potato.annotations import read_work
 from rwx_lightning.corrections.potato.config import without_joiners
-from rwx_lightning.corrections.potato.edits import Edit, changes_calls, corrected_turn, edits_of, with_correction
 from rwx_lightning.corrections.potato.exports import EXPORT, export_of
-from rwx_lightning.corrections.potato.traces import THOUGHT_KEYS, session_of
 from rwx_lightning.corrections.withdrawals import Withdrawals
 from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.logs.consent import opts_out
+from rwx_lightning.logs.formats.potato.edits import Edit, changes_calls, corrected_turn, edits_of, with_correction
+from rwx_lightning.logs.formats.potato.traces import THOUGHT_KEYS, session_of
 from rwx_lightning.logs.overwriting import refuse_overwriting
 from rwx_lightning.logs.reader import read_tools
 from rwx_lightning.sessions.schema import Json, Session

@@ -8,10 +8,10 @@ from pathlib import Path
 import yaml
 
 from rwx_lightning.corrections.potato.config import CONFIG, TRACES, config_of, item_line
-from rwx_lightning.corrections.potato.traces import turn_indexes
 from rwx_lightning.corrections.withdrawals import Withdrawals
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import new_file
+from rwx_lightning.logs.formats.potato.traces import turn_indexes
 from rwx_lightning.logs.reader import Reader, setting_aside
 from rwx_lightning.privacy.opt_outs import NO_USER_ID
 from rwx_lightning.sessions.schema import Session

@@ -15,16 +15,7 @@ from rwx_lightning.errors import InputError
 from rwx_lightning.logs.normalise import normal_messages, pair_results
 from rwx_lightning.routing.turns import readable_length, trained_turns
 from rwx_lightning.sessions.schema import Message, Session
-from rwx_lightning.sessions.values import RecordError, reason_for, respelled
-
-
-def said(messages: list[Message]) -> list[Any]:
-    """What was written, in a form to compare: without ids, labels or the spacing of arguments."""
-    written = []
-    for message in messages:
-        calls = [(call.function.name, respelled(call.function.arguments)) for call in message.tool_calls or []]
-        written.append((message.role, message.content or "", message.reasoning_content or "", calls))
-    return written
+from rwx_lightning.sessions.values import RecordError, reason_for, said
 
 
 def _rejected_messages(turn: Message) -> Any:

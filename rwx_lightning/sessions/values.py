@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from rwx_lightning.errors import first_problem
-from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.schema import Json, Message
 
 
 class RecordError(ValueError):
@@ -46,6 +46,15 @@ def json_object(arguments: str) -> Json | None:
 def respelled(arguments: str) -> str:
     """A call's arguments in one spacing and order of keys, so that two spellings of them compare equal."""
     return json.dumps(decoded(arguments), sort_keys=True)
+
+
+def said(messages: list[Message]) -> list[Any]:
+    """What was written, in a form to compare: without ids, labels or the spacing of arguments."""
+    written = []
+    for message in messages:
+        calls = [(call.function.name, respelled(call.function.arguments)) for call in message.tool_calls or []]
+        written.append((message.role, message.content or "", message.reasoning_content or "", calls))
+    return written
 
 
 def as_text(value: Any) -> str:

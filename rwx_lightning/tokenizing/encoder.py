@@ -5,16 +5,18 @@ import re
 import secrets
 from bisect import bisect_right
 from collections.abc import Iterable
+from copy import deepcopy
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Encoding, Tokenizer, normalizers
 from transformers import PreTrainedTokenizerBase
 
 Tokens = NDArray[np.int32]
+Backend = Any  # The Rust tokenizer inside one of Transformers', its `backend_tokenizer`.
+Encoding = Any  # What a backend returns: `ids`, and their `offsets` in the text.
 
 # A user who types `<|im_end|>` must not end a turn. This mark is put inside such text, which keeps it from matching
 # the control token, and the tokenizer's normalizer deletes it again. Letters and digits pass through any template
@@ -47,7 +49,7 @@ class Encoder:
     """
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, template: str) -> None:
-        self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._tokenizer = deepcopy(tokenizer.backend_tokenizer)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._tokenizer.post_processor = None  # It would trim the offsets. Any BOS is the template's to write.
@@ -102,24 +104,23 @@ class Encoder:
     def _encoding(self, text: str) -> Encoding:
         return self._backend(text).encode(text, add_special_tokens=False)
 
-    def _backend(self, text: str) -> Tokenizer:
+    def _backend(self, text: str) -> Backend:
         if MARK in text:
             return self._unmarking_tokenizer
         return self._tokenizer
 
     @cached_property
-    def _unmarking_tokenizer(self) -> Tokenizer:
+    def _unmarking_tokenizer(self) -> Backend:
         """Matches control tokens first and deletes the marks second, so marked text is split like any other."""
         spec = json.loads(self._tokenizer.to_str())
         for token in spec["added_tokens"]:
             if token["content"] in self.control_tokens:
                 token["normalized"] = False  # It is then matched before the normalizer runs.
-        tokenizer = Tokenizer.from_str(json.dumps(spec))
-        steps = [normalizers.Replace(MARK, "")]
-        if tokenizer.normalizer is not None:
-            steps.append(tokenizer.normalizer)
-        tokenizer.normalizer = normalizers.Sequence(steps)
-        return tokenizer
+        steps = [{"type": "Replace", "pattern": {"String": MARK}, "content": ""}]
+        if spec["normalizer"] is not None:
+            steps.append(spec["normalizer"])
+        spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        return self._tokenizer.from_str(json.dumps(spec))
 
 
 class Offsets:

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 from rwx_lightning import review as command
-from rwx_lightning.corrections.potato.actions import action_of, read_action
 from rwx_lightning.corrections.potato.config import without_joiners
+from rwx_lightning.logs.formats.potato.actions import action_of, read_action
 from rwx_lightning.logs.reader import Reader
 from rwx_lightning.routing.turns import trained_turns
 from rwx_lightning.sessions.schema import Message

@@ -1,6 +1,5 @@
-"""Potato's side of a review: its formats, our sessions in and out of them, and the program itself.
+"""Potato's side of a review: its project files, and the program itself. Its traces are in `logs.formats.potato`.
 
-To the editor: `config` sets it up, `traces` makes a trace of a session, and `actions` makes text of a turn.
-From the editor: `annotations` reads its files as `records`, and `edits` makes a turn of each edited step.
-`exports` writes the files that Potato's own exporter would, and `serving` runs Potato.
+`config` sets the editor up, and `serving` runs it. `annotations` reads what people saved as `records`, and `exports`
+writes the files that Potato's own exporter would.
 """

@@ -9,8 +9,8 @@ import yaml
 
 from rwx_lightning.corrections.potato.exports import EXPORT
 from rwx_lightning.corrections.potato.records import record_of
-from rwx_lightning.corrections.potato.traces import RESULT_KEYS, THOUGHT_KEYS
 from rwx_lightning.errors import InputError, blaming
+from rwx_lightning.logs.formats.potato.traces import RESULT_KEYS, THOUGHT_KEYS
 from rwx_lightning.logs.sources import raw_records
 from rwx_lightning.sessions.schema import Json
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rwx_lightning.corrections.potato.traces import trace_of
+from rwx_lightning.logs.formats.potato.traces import trace_of
 from rwx_lightning.sessions.schema import Json, Session
 from rwx_lightning.settings.review import EditorSettings
 

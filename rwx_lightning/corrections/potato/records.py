@@ -4,7 +4,7 @@ import copy
 import json
 from typing import Any
 
-from rwx_lightning.corrections.potato.edits import same_text
+from rwx_lightning.logs.formats.potato.edits import same_text
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.sessions.values import decoded
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from rwx_lightning.corrections.potato.actions import Parameters, action_of, read_action
+from rwx_lightning.logs.formats.potato.actions import Parameters, action_of, read_action
 from rwx_lightning.logs.normalise import normal_messages, pair_results
 from rwx_lightning.sessions.schema import Json, Message, Session
 from rwx_lightning.sessions.tool_schemas import normal_tools

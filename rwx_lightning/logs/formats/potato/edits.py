@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rwx_lightning.corrections.potato.actions import Parameters, read_action
-from rwx_lightning.corrections.potato.traces import parameters_of, steps_of, turn_indexes
-from rwx_lightning.routing.pairs import said
+from rwx_lightning.logs.formats.potato.actions import Parameters, read_action
+from rwx_lightning.logs.formats.potato.traces import parameters_of, steps_of, turn_indexes
 from rwx_lightning.sessions.schema import Function, Json, Message, Session, ToolCall
-from rwx_lightning.sessions.values import RecordError
+from rwx_lightning.sessions.values import RecordError, said
 from rwx_lightning.tool_calls.toolbox import toolbox
 
 _LABELS = {

@@ -2,12 +2,16 @@
 
 A DPO record has a trace as it was (`rejected`) and as a person corrected it (`chosen`). An SFT record has only the
 corrected trace (`completion`), so its original is looked up in the DPO file beside it.
+
+`traces` and `actions` write a session as a trace and read it back, and `edits` makes a turn of each edited step.
+`review` uses them too.
 """
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from rwx_lightning.logs.formats.potato import edits, traces
 from rwx_lightning.logs.raw import Raw
 from rwx_lightning.logs.sources import raw_records
 from rwx_lightning.sessions.calls import IDS_RECUR, Item
@@ -26,8 +30,6 @@ def matches(record: Json) -> bool:
 
 def read(record: Json) -> Iterator[Item]:
     """Yield a session for each edited turn or, where the original is not known, one for the trace's first turn."""
-    from rwx_lightning.corrections import edits, traces
-
     trace_id = str(record.pop("trace_id", "trace"))
     task = {"task": record.pop("prompt", "")}
     corrected = task | (record.pop("chosen", None) or record.pop("completion"))
