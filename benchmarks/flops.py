@@ -7,7 +7,7 @@ import numpy as np
 from transformers import PretrainedConfig
 
 from benchmarks.setups import LORA_RANK
-from rwx_lightning.batching.batch import MicroBatch
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.batching.tree import Tree
 
 # The matrix products that flash attention makes.

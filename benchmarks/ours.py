@@ -11,7 +11,7 @@ from benchmarks.clock import now
 from benchmarks.flops import micro_batch_flops
 from benchmarks.setups import Case
 from rwx_lightning import OPSDModule, SessionDataModule
-from rwx_lightning.batching.batch import micro_batch
+from rwx_lightning.batching.micro_batch import micro_batch
 from rwx_lightning.models.tree_pass import TreePass
 
 

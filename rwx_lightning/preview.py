@@ -5,6 +5,7 @@ from typing import Any
 from rwx_lightning.command import command
 from rwx_lightning.errors import InputError
 from rwx_lightning.logs.sources import find_files
+from rwx_lightning.objectives import objective_named
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import PreviewSettings
 
@@ -13,8 +14,9 @@ from rwx_lightning.settings.training import PreviewSettings
 def main(config: dict[str, Any]) -> None:
     settings = validated(PreviewSettings, **config)
     find_files(settings.data.path, "data.path")
-    if settings.loss.objective == "dpo":
-        raise InputError("loss.objective: preview shows what is imitated and corrected; leave out +experiment=dpo.")
+    name = settings.loss.objective
+    if objective_named(name).reads_pairs:
+        raise InputError(f"loss.objective: preview shows what is imitated and corrected; leave out +experiment={name}.")
     if settings.html and settings.html.suffix.lower() not in (".html", ".htm"):
         raise InputError("html: name a file that ends in .html, or null for none.")
 

@@ -7,6 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -15,6 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "data_fixtures/sessions.jsonl"
 PUBLIC_DATA = ROOT.parent / "shared/data"
+needs_public_data = pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the data that tests/README.md lists")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"
 VOCABULARY = 512

@@ -21,8 +21,8 @@ from rwx_lightning.settings.common import HINT_FORMAT, Privacy, validated
 from rwx_lightning.settings.training import DataSettings, Focus
 from rwx_lightning.tokenizing.example_kinds import PreferencePairs, RecordedSessions
 from rwx_lightning.tokenizing.limits import context_length
-from rwx_lightning.tokenizing.preparation import DataReport, HintChoice, Preparation
-from rwx_lightning.tokenizing.revision import revised_store
+from rwx_lightning.tokenizing.preparation import DataReport, Preparation
+from rwx_lightning.tokenizing.revision import HintChoice, revised_store
 from rwx_lightning.tokenizing.segments import TokenSettings
 from rwx_lightning.tokenizing.store import Store
 from rwx_lightning.tokenizing.template_choice import TemplateSetup
@@ -105,7 +105,7 @@ class SessionDataModule(LightningDataModule):
             correct_reasoning=correct_reasoning,
             focus=focus,
         )
-        self._example_kind = PreferencePairs(self.settings) if pairs else RecordedSessions(self.settings)
+        self.example_kind = PreferencePairs(self.settings) if pairs else RecordedSessions(self.settings)
         self._chat_template = chat_template
         self._today = date.today()  # What the template's clock shows for the whole run.
         self._prepared: Preparation | None = None
@@ -118,7 +118,7 @@ class SessionDataModule(LightningDataModule):
         """Unless `strict`, sessions with no outcome are counted, and having no session to train on is no error."""
         preparation = Preparation(
             data=self.settings,
-            kind=self._example_kind,
+            kind=self.example_kind,
             template_setup=TemplateSetup(self.tokenizer, self._chat_template, self._today),
             settings=self._token_settings.changed(max_length=self.max_length),  # The model may be known by now.
         )
@@ -139,7 +139,7 @@ class SessionDataModule(LightningDataModule):
         reasons = ", ".join(f"{count} {reason}" for reason, count in self.report.sessions_left_out.items())
         raise InputError(
             f"data.path: {self.settings.path} has no trainable turn (sessions: {reasons or 'none'}); "
-            f"add {self._example_kind.description}, of at most {self.max_length:,} tokens (data.max_length)."
+            f"add {self.example_kind.description}, of at most {self.max_length:,} tokens (data.max_length)."
         )
 
     @property

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from rwx_lightning.curation import questions
 from rwx_lightning.curation.artifacts import readable_artifacts
 from rwx_lightning.curation.dry_run import estimated_use
-from rwx_lightning.curation.follow_ups import user_spoke_again
 from rwx_lightning.curation.labelling import Labeller
 from rwx_lightning.judging.endpoint import NoAnswerError
 from rwx_lightning.judging.judges import Judges, in_order
@@ -20,6 +19,7 @@ from rwx_lightning.privacy.gate import Cleared, Gate, Refused, holds_personal_da
 from rwx_lightning.privacy.opt_outs import OPTED_OUT
 from rwx_lightning.privacy.pseudonyms import Pseudonyms
 from rwx_lightning.routing.turns import NO_OUTCOME
+from rwx_lightning.sessions.follow_ups import user_spoke_again
 from rwx_lightning.sessions.schema import Json, Outcome, Session
 from rwx_lightning.settings.curation import CurateSettings
 from rwx_lightning.tool_calls.faults import OTHER, CheckedCall, Precedents, checked_calls

@@ -11,16 +11,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rwx_lightning.sessions.schema import Function, Json
+from rwx_lightning.tokenizing.examples import EXAMPLE_REQUEST, example_call, example_turn
 from rwx_lightning.tokenizing.rendering import Renderer
-from rwx_lightning.tokenizing.template import (
-    EXAMPLE_REQUEST,
-    TemplateError,
-    example_call,
-    example_turn,
-    shared_end,
-    shared_start,
-    units,
-)
+from rwx_lightning.tokenizing.template import TemplateError
+from rwx_lightning.tokenizing.units import shared_end, shared_start, units
 from rwx_lightning.tool_calls.toolbox import Toolbox
 
 _ANY_NAME = r"[\w.-]+"

@@ -17,7 +17,7 @@ from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.routing.turns import trained_turns
 from rwx_lightning.sessions.hinting import is_made_by_rule, wordings
 from rwx_lightning.sessions.schema import Session
-from rwx_lightning.tokenizing.preparation import HintChoice
+from rwx_lightning.tokenizing.revision import HintChoice
 from rwx_lightning.tool_calls.suppliers import Suppliers
 
 _log = logging.getLogger(__name__)

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rwx_lightning.batching.batch import micro_batch, pack
+from rwx_lightning.batching.micro_batch import micro_batch
+from rwx_lightning.batching.packing import pack
 from rwx_lightning.learning.per_token import forward_kl
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.local_model import LocalModel

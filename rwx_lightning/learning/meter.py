@@ -9,7 +9,7 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from rwx_lightning.batching.batch import MicroBatch
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import NonFiniteError
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from rwx_lightning.batching.batch import MicroBatch
 from rwx_lightning.batching.datamodule import SessionDataModule
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.errors import InputError
 from rwx_lightning.learning.step import SteppingModule
 from rwx_lightning.models.frozen import trained_weights

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from rwx_lightning.batching.batch import Batch, MicroBatch, micro_batch
+from rwx_lightning.batching.batch import Batch
+from rwx_lightning.batching.micro_batch import MicroBatch, micro_batch
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.learning.meter import Meter, Sums
 from rwx_lightning.learning.shardable import ShardableModule

@@ -15,7 +15,7 @@ from peft import PeftModel
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from rwx_lightning.batching.batch import MicroBatch
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.batching.tree import Tree, build_tree
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import InputError

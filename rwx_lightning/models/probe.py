@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rwx_lightning.batching.batch import micro_batch
+from rwx_lightning.batching.micro_batch import micro_batch
 from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.tokenizing.paths import Segment, Span, Turn

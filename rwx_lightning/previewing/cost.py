@@ -4,8 +4,8 @@ from dataclasses import astuple, dataclass
 from itertools import islice
 from typing import Any
 
-from rwx_lightning.batching.batch import NOT_BORROWED, MicroBatch, micro_batch
 from rwx_lightning.batching.datamodule import SessionDataModule
+from rwx_lightning.batching.micro_batch import NOT_BORROWED, MicroBatch, micro_batch
 from rwx_lightning.models import loading
 from rwx_lightning.models.families import text_decoder, why_rows
 from rwx_lightning.reports.page import Table

@@ -6,13 +6,16 @@ from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.console import show_table, tell
 from rwx_lightning.objectives.interface import Figures, Objective
 from rwx_lightning.run_folder import RunFolder
+from rwx_lightning.tokenizing import segments
 
 _TURN_NOTES = {
-    "past the length limit": "WARNING: {count:,} turns are left out, as they end past data.max_length={limit:,}{fix}.",
-    "reasoning not shown": "WARNING: the chat template does not show the reasoning of {count:,} trained turns.",
-    "text not shown": "WARNING: the chat template drops or alters the text of {count:,} trained turns.",
-    "history not shown": "WARNING: {count:,} turns are left out, as the chat template cannot show an earlier message.",
-    "faulty span not found": "{count:,} faulty spans are not in their turn's text, so the whole turn is corrected.",
+    segments.PAST_THE_LIMIT: "WARNING: {count:,} turns are left out, as they end past data.max_length={limit:,}{fix}.",
+    segments.REASONING_NOT_SHOWN: "WARNING: the chat template does not show the reasoning of {count:,} trained turns.",
+    segments.TEXT_NOT_SHOWN: "WARNING: the chat template drops or alters the text of {count:,} trained turns.",
+    segments.HISTORY_NOT_SHOWN: (
+        "WARNING: {count:,} turns are left out, as the chat template cannot show an earlier message."
+    ),
+    segments.SPAN_NOT_FOUND: "{count:,} faulty spans are not in their turn's text, so the whole turn is corrected.",
 }
 
 
@@ -32,8 +35,8 @@ def describe_data(data: SessionDataModule, objective: Objective) -> None:
     if report.stand_in_reason:
         say(f"The model's chat template {report.stand_in_reason}. The packaged ChatML template stands in.")
     tokens = objective.describe_tokens(*training_tokens(data))
-    examples = "Pairs" if data.pairs else "Sessions"
-    say(f"{examples}: {len(data.train_sessions):,} to train on ({tokens}) and {len(data.val_sessions):,} held out.")
+    kind = data.example_kind
+    say(f"{kind.heading}: {len(data.train_sessions):,} to train on ({tokens}) and {len(data.val_sessions):,} held out.")
     if report.sessions_left_out:
         reasons = [f"{count:,} {reason}" for reason, count in report.sessions_left_out.items()]
         say(f"Left out: {', '.join(reasons)}.")
@@ -41,15 +44,7 @@ def describe_data(data: SessionDataModule, objective: Objective) -> None:
         if name.startswith(("bad records", "parts", "turns")):
             say(f"WARNING: {count:,} {name}.")
     for note, count in report.turn_notes.items():
-        say(_TURN_NOTES[note].format(count=count, limit=data.max_length, fix=_about_long_turns(data)))
-
-
-def _about_long_turns(data: SessionDataModule) -> str:
-    if data.pairs:
-        return ", and their pairs with them"
-    if data.settings.long == "drop":
-        return "; data.long=window trains them"
-    return " even in a window"
+        say(_TURN_NOTES[note].format(count=count, limit=data.max_length, fix=kind.about_long_turns()))
 
 
 def summarize(folder: RunFolder, figures: Figures) -> None:

@@ -60,14 +60,7 @@ class TeacherSettings(Settings):
     earlier_hints: bool = False
 
 
-class TargetSettings(Settings):
-    """Which tokens of a flagged turn are corrected."""
-
-    focus: Focus = "span"
-    correct_reasoning: bool = False
-
-
-class LossSettings(TargetSettings):
+class LossSettings(Settings):
     """`loss`: the objective, and the keys of each one."""
 
     objective: str = "opsd"  # A name in `objectives.OBJECTIVES`.
@@ -76,6 +69,8 @@ class LossSettings(TargetSettings):
     imitate: bool
     divergence: DivergenceName = "forward"
     gate: bool | None = None
+    focus: Focus = "span"
+    correct_reasoning: bool = False
 
     @model_validator(mode="after")
     def _has_a_term(self) -> Self:

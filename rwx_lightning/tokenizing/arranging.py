@@ -4,15 +4,8 @@ from functools import cache, cached_property
 from itertools import combinations, groupby, takewhile
 from typing import NamedTuple
 
-from rwx_lightning.tokenizing.template import (
-    EXAMPLE_REQUEST,
-    ChatMessage,
-    ChatTemplate,
-    TemplateError,
-    example_call,
-    example_result,
-    example_turn,
-)
+from rwx_lightning.tokenizing.examples import EXAMPLE_REQUEST, ChatMessage, example_call, example_result, example_turn
+from rwx_lightning.tokenizing.template import ChatTemplate, TemplateError
 
 
 class Arrangement(NamedTuple):

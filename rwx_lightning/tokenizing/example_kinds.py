@@ -25,6 +25,7 @@ class ExampleKind(ABC):
 
     data: DataSettings
 
+    heading: ClassVar[str]  # What the terminal calls these examples.
     description: ClassVar[str]  # Completes "add ...", in the error for a file with nothing to train on.
     why_no_segments: ClassVar[str]  # The reason under which an example is counted if `tokenize` gives nothing.
 
@@ -43,11 +44,16 @@ class ExampleKind(ABC):
     def tokenize(self, session: Session, tokenizer: SessionTokenizer) -> list[Segment]:
         """The example's segments, or none if nothing of it can be trained on."""
 
+    @abstractmethod
+    def about_long_turns(self) -> str:
+        """Completes the warning that some turns end past the length limit."""
+
 
 @dataclass(frozen=True)
 class RecordedSessions(ExampleKind):
     """Sessions whose good turns are imitated and whose mistakes are corrected."""
 
+    heading = "Sessions"
     description = "a successful session or a flagged turn with a hint"
     why_no_segments = "no turn within data.max_length"
 
@@ -61,6 +67,11 @@ class RecordedSessions(ExampleKind):
 
     def tokenize(self, session: Session, tokenizer: SessionTokenizer) -> list[Segment]:
         return tokenizer.segments(session)
+
+    def about_long_turns(self) -> str:
+        if self.data.long == "drop":
+            return "; data.long=window trains them"
+        return " even in a window"
 
     @staticmethod
     def _requiring_outcomes(sessions: Iterable[Located]) -> Iterator[Located]:
@@ -77,6 +88,7 @@ class RecordedSessions(ExampleKind):
 class PreferencePairs(ExampleKind):
     """Sessions that fork into a chosen and a rejected ending."""
 
+    heading = "Pairs"
     description = "a preference pair"
     why_no_segments = "past data.max_length, or with sides that the template shows alike"
 
@@ -101,3 +113,6 @@ class PreferencePairs(ExampleKind):
             return []  # They differ only in what the template hides.
         rejected_turns = [replace(turn, is_rejected=True) for turn in rejected.turns]
         return [Segment(session.id, chosen.turns + rejected_turns)]
+
+    def about_long_turns(self) -> str:
+        return ", and their pairs with them"

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import transformers
 from pydantic import BaseModel
@@ -35,14 +35,6 @@ from rwx_lightning.tokenizing.template_choice import TemplateSetup
 
 _REPORT_FILE = "report.json"
 _PACKAGES_THAT_SHAPE_TOKENS = ("sessions", "tool_calls", "logs", "routing", "privacy", "tokenizing", "batching")
-
-
-class HintChoice(NamedTuple):
-    """What the hint check made of a turn's hint."""
-
-    row: int  # Of the session in the store.
-    turn: int  # The index of the turn's message.
-    wording: int | None  # The place of the passing wording among the turn's wordings, or None if none passed.
 
 
 class DataReport(BaseModel):

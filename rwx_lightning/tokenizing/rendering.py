@@ -6,19 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rwx_lightning.tokenizing.arranging import Arranger
-from rwx_lightning.tokenizing.template import (
-    EXAMPLE_REQUEST,
-    ChatMessage,
-    ChatTemplate,
-    TemplateError,
-    Tools,
-    example_call,
-    example_result,
-    example_turn,
-    shared_end,
-    shared_start,
-    units,
-)
+from rwx_lightning.tokenizing.examples import EXAMPLE_REQUEST, ChatMessage, example_call, example_result, example_turn
+from rwx_lightning.tokenizing.template import ChatTemplate, TemplateError, Tools
+from rwx_lightning.tokenizing.units import shared_end, shared_start, units
 
 _EMPTY_THINKING = re.compile(r"\s*(<[\w:]*think>)?\s*</[\w:]*think>\n*")
 _MARKER = re.compile(r"[<\[].{2,}")  # A unit such as `<|im_end|>` or `[/INST]`.

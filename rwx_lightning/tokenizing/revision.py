@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rwx_lightning.files import whole_file
 from rwx_lightning.routing.turns import trained_turns
@@ -10,12 +10,20 @@ from rwx_lightning.sessions.hinting import wordings
 from rwx_lightning.sessions.schema import Message, Session
 from rwx_lightning.tokenizing import cache
 from rwx_lightning.tokenizing.paths import Segment
-from rwx_lightning.tokenizing.preparation import HintChoice, Preparation
+from rwx_lightning.tokenizing.preparation import Preparation
 from rwx_lightning.tokenizing.store import Store, write_store
 
 _STORED_WORDING = 0  # A store is made with each turn's first wording, which is its `hint`.
 
 _Changes = dict[int, dict[int, int | None]]  # The chosen wording, by the session's row and then by turn.
+
+
+class HintChoice(NamedTuple):
+    """What the hint check made of a turn's hint."""
+
+    row: int  # Of the session in the store.
+    turn: int  # The index of the turn's message.
+    wording: int | None  # The place of the passing wording among the turn's wordings, or None if none passed.
 
 
 class RevisedStore(Store):

@@ -19,14 +19,18 @@ from rwx_lightning.settings.common import HintFormat, Settings, validated
 from rwx_lightning.settings.training import Focus
 from rwx_lightning.tokenizing.arranging import Arrangement
 from rwx_lightning.tokenizing.encoder import ContextEncoder, Encoder, Tokens
+from rwx_lightning.tokenizing.examples import ChatMessage
 from rwx_lightning.tokenizing.paths import PathCollector, Segment, Span, Turn, turns_in
 from rwx_lightning.tokenizing.rendering import Renderer, TurnText, without_reasoning
-from rwx_lightning.tokenizing.template import ChatMessage, ChatTemplate, TemplateError, Tools
+from rwx_lightning.tokenizing.template import ChatTemplate, TemplateError, Tools
 from rwx_lightning.tokenizing.windows import Window, WindowPlanner
 
 # The two reasons for which a turn is lost, as keys of `SessionTokenizer.counts`.
 HISTORY_NOT_SHOWN = "history not shown"
 PAST_THE_LIMIT = "past the length limit"
+REASONING_NOT_SHOWN = "reasoning not shown"
+TEXT_NOT_SHOWN = "text not shown"
+SPAN_NOT_FOUND = "faulty span not found"
 
 _CACHED_VARIANTS = 256  # Of the tool list and of the template's variables. Most files have few of either.
 
@@ -197,9 +201,9 @@ class SessionTokenizer:
     def _count_what_is_not_shown(self, message: ChatMessage, text: TurnText) -> None:
         shown = text.opening + text.target
         if message.get("reasoning_content", "").strip() not in shown:
-            self.counts["reasoning not shown"] += 1
+            self.counts[REASONING_NOT_SHOWN] += 1
         if message["content"].strip() not in shown:
-            self.counts["text not shown"] += 1
+            self.counts[TEXT_NOT_SHOWN] += 1
 
     def _may_fit_later(self, chat: _Chat, index: int) -> bool:
         """A later context can be shorter than this turn's, but only by the reasoning that the template drops."""
@@ -246,7 +250,7 @@ class SessionTokenizer:
         else:
             characters = decision(request.faulty_span, target, request.faulty_span_skip)
         if characters is None:
-            self.counts["faulty span not found"] += 1
+            self.counts[SPAN_NOT_FOUND] += 1
         return characters
 
     def _teacher_spans(

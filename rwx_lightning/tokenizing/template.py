@@ -1,8 +1,4 @@
-"""Run a model's chat template on a session's messages, as a server would.
-
-What a template does is learned by rendering small examples. Their texts start with Z, as in `Zrequest`, so that they
-can be found again in a rendering and cannot be taken for the template's own words.
-"""
+"""Run a model's chat template on a session's messages, as a server would."""
 
 import hashlib
 import inspect
@@ -17,59 +13,23 @@ from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.sessions.schema import Message, ToolCall
 from rwx_lightning.sessions.values import json_object
 from rwx_lightning.tokenizing.encoder import MARK
+from rwx_lightning.tokenizing.examples import (
+    EXAMPLE_REQUEST,
+    SHORT_ID,
+    ChatMessage,
+    example_call,
+    example_result,
+    example_turn,
+)
+from rwx_lightning.tokenizing.units import shared_end, shared_start
 
-ChatMessage = dict[str, Any]  # A message as templates read it.
 Tools = list[dict[str, Any]] | None
 
-# Renderings are compared word by word and tag by tag: `<think>` and `</think>` share no prefix.
-_UNIT = re.compile(r"<[^<>\s]+>|\[[/A-Z_]+\]|\w+|.", re.DOTALL)
-_SHORT_ID = 9  # Mistral's templates insist on call ids of nine letters or digits.
 _PLACEHOLDER_KEY = f"{MARK}key"
 
 
 class TemplateError(InputError):
     """The chat template cannot render a session, or not in a way that can be trained on."""
-
-
-def units(text: str) -> list[str]:
-    """The text's tags, words and other characters, in order."""
-    return _UNIT.findall(text)
-
-
-def _shared_units(first: list[str], second: list[str]) -> list[str]:
-    shared = []
-    for unit, other in zip(first, second, strict=False):
-        if unit != other:
-            break
-        shared.append(unit)
-    return shared
-
-
-def shared_start(first: str, second: str) -> str:
-    """The whole units that both texts start with."""
-    return "".join(_shared_units(units(first), units(second)))
-
-
-def shared_end(first: str, second: str) -> str:
-    """The whole units that both texts end with."""
-    backwards = _shared_units(units(first)[::-1], units(second)[::-1])
-    return "".join(reversed(backwards))
-
-
-def example_call(arguments: Any, name: str = "look_up") -> ChatMessage:
-    call_id = name.ljust(_SHORT_ID, "0")[:_SHORT_ID]
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def example_turn(*calls: ChatMessage) -> ChatMessage:
-    return {"role": "assistant", "content": "", "tool_calls": list(calls)}
-
-
-def example_result(call: ChatMessage, content: str) -> ChatMessage:
-    return {"role": "tool", "content": content, "tool_call_id": call["id"], "name": call["function"]["name"]}
-
-
-EXAMPLE_REQUEST: ChatMessage = {"role": "user", "content": "Zrequest"}
 
 
 class ChatTemplate:
@@ -121,9 +81,9 @@ class ChatTemplate:
 
     def _call_id(self, logged: str) -> str:
         """A digest keeps a call and its result paired where the template refuses another provider's id."""
-        if len(logged) == _SHORT_ID or not self._wants_short_ids:
+        if len(logged) == SHORT_ID or not self._wants_short_ids:
             return logged
-        return hashlib.sha256(logged.encode()).hexdigest()[:_SHORT_ID]
+        return hashlib.sha256(logged.encode()).hexdigest()[:SHORT_ID]
 
     def arguments(self, text: str, escape: Callable[[Any], Any] = lambda value: value) -> Any:
         """A call's arguments in the form that this template takes.

@@ -12,17 +12,9 @@ from transformers import PreTrainedTokenizerBase
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.sessions.tool_schemas import tools_to_show
+from rwx_lightning.tokenizing.examples import EXAMPLE_REQUEST, ChatMessage, example_call, example_result, example_turn
 from rwx_lightning.tokenizing.segments import SessionTokenizer, TokenSettings
-from rwx_lightning.tokenizing.template import (
-    EXAMPLE_REQUEST,
-    ChatMessage,
-    ChatTemplate,
-    TemplateError,
-    Tools,
-    example_call,
-    example_result,
-    example_turn,
-)
+from rwx_lightning.tokenizing.template import ChatTemplate, TemplateError, Tools
 
 PACKAGED = Path(__file__).parents[1] / "batching" / "chatml.jinja"  # The docs give users this path.
 

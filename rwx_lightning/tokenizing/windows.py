@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rwx_lightning.doubling import first_failing
-from rwx_lightning.tokenizing.template import ChatMessage
+from rwx_lightning.tokenizing.examples import ChatMessage
 
 
 class Window(NamedTuple):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rwx_lightning.batching import plan
-from rwx_lightning.batching.batch import micro_batch
+from rwx_lightning.batching.micro_batch import micro_batch
 from rwx_lightning.batching.packing import share_of_rank
 from rwx_lightning.tokenizing.paths import turns_in
 from tests.harness import prepared

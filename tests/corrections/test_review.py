@@ -20,7 +20,7 @@ from rwx_lightning.logs.reader import Reader
 from rwx_lightning.routing.turns import trained_turns
 from rwx_lightning.sessions.schema import Message
 from tests.commands import finish, in_process, lines, program, refusal, rows, start
-from tests.samples import PUBLIC_DATA, SEARCH, answer, call, hinted, result, session, user, write
+from tests.samples import PUBLIC_DATA, SEARCH, answer, call, hinted, needs_public_data, result, session, user, write
 
 MARKUP = "</SCRIPT><img src=x onerror=alert.missing.field> {{ 7 * 7 }} <!-- <script>"
 TYPO = session(
@@ -155,7 +155,7 @@ def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, trai
             assert pair.tools == [SEARCH]
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs projects saved by Potato 2.12.1, in ../shared/data")
+@needs_public_data
 @pytest.mark.parametrize("name", ["schema_named_label", "schema_named_corrected_trajectory"])
 def test_potatos_own_projects(review, tmp_path, name):
     samples = PUBLIC_DATA / "logs/potato"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.commands import refusal
 from tests.evaluation.logs import exchange, unmarked
-from tests.samples import PUBLIC_DATA, SEARCH, answer, session, user, write
+from tests.samples import PUBLIC_DATA, SEARCH, answer, needs_public_data, session, user, write
 
 
 def test_tool_errors_of_two_sets(evaluate, tmp_path, capsys):
@@ -58,7 +58,7 @@ def test_a_set_with_no_failure_has_a_rate_of_zero_beside_one_with_some(evaluate,
     assert [figures["rate"] for figures in sets.values()] == [0.5, 0]
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public logs")
+@needs_public_data
 def test_tau_benchs_errors(evaluate):
     figures = evaluate("tool_errors", PUBLIC_DATA / "logs/tau_bench")
     assert (figures["failures"], figures["calls"], figures["task_success"]["value"]) == (73, 1164, 0.42)

@@ -10,7 +10,7 @@ from tests import log_samples
 from tests.commands import program, refusal, rows
 from tests.log_samples import ANSWER, FORMATS, REQUEST, SYSTEM, exchange
 from tests.logs.comparing import essence, trained
-from tests.samples import PUBLIC_DATA, SEARCH, answer, fixed_sessions, user, write
+from tests.samples import PUBLIC_DATA, SEARCH, answer, fixed_sessions, needs_public_data, user, write
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -195,9 +195,9 @@ def test_convert_loads_no_torch(tmp_path):
     )
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public logs")
+@needs_public_data
 @pytest.mark.parametrize(
-    ("source", "sessions", "results", "errors"),
+    ("source", "count", "results", "errors"),
     [
         ("api_exchanges", 3, 7, 0),
         ("harbor_atif", 2, 1, 0),
@@ -209,10 +209,10 @@ def test_convert_loads_no_torch(tmp_path):
         ("tau_bench", 200, 1164, 73),
     ],
 )
-def test_real_logs(convert, source, sessions, results, errors):
+def test_real_logs(convert, source, count, results, errors):
     sessions = convert(PUBLIC_DATA / "logs" / source)
     statuses = [
         message.get("is_error") for session in sessions for message in session["messages"] if message["role"] == "tool"
     ]
-    assert (len(sessions), len(statuses), statuses.count(True)) == (sessions, results, errors)
+    assert (len(sessions), len(statuses), statuses.count(True)) == (count, results, errors)
     assert all(essence(session["messages"]) for session in sessions)

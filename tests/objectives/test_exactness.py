@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from rwx_lightning import OPSDModule
-from rwx_lightning.batching.batch import micro_batch
+from rwx_lightning.batching.micro_batch import micro_batch
 from rwx_lightning.learning import chunks, per_token
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.lora import _LoraLinear

@@ -11,7 +11,7 @@ from benchmarks.privacy import measure
 from rwx_lightning.privacy.gate import holds_personal_data
 from tests.commands import files, lines, refusal
 from tests.privacy.chats import MAIL
-from tests.samples import PUBLIC_DATA, ROOT, answer, call, hinted, result, session, user
+from tests.samples import PUBLIC_DATA, ROOT, answer, call, hinted, needs_public_data, result, session, user
 from tests.servers import ScriptedJudge
 
 CLEAN = session("clean", user("Order 112-4839201-7712345 of 2026-03-01, to a@example.com"), answer("Yes."))
@@ -102,7 +102,7 @@ def test_the_held_out_set_stays_near_its_documented_score():
     assert score["clean_dropped"] <= 22 / 200
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads; see tests/privacy/README.md")
+@needs_public_data
 def test_support_logs_survive_with_stand_ins(curate):
     path = PUBLIC_DATA / "workloads/airline.jsonl"
     assert len(curate(path)[1]) > 100
@@ -112,7 +112,7 @@ def test_support_logs_survive_with_stand_ins(curate):
     assert not any(value in str(kept[lines(path)[0]["id"]]) for value in ("mia_li", "Mia", "1990-04-05"))
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads; see tests/privacy/README.md")
+@needs_public_data
 def test_stand_ins_invent_no_arguments(curate):
     """An argument that the agent could read in its history still can be, and only personal ones change."""
     path = PUBLIC_DATA / "workloads/retail.jsonl"

@@ -7,7 +7,7 @@ from rwx_lightning.routing.turns import Treatment, trained_turns
 from rwx_lightning.sessions.schema import Session
 from tests.commands import lines
 from tests.log_samples import without_keys
-from tests.samples import PUBLIC_DATA, answer, session, user, write
+from tests.samples import PUBLIC_DATA, answer, needs_public_data, session, user, write
 from tests.tickets import FIND, TOOLS, exchange, update
 
 
@@ -103,7 +103,7 @@ def test_what_a_tool_accepts_elsewhere_is_not_why_it_failed(curate):
     }
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads")
+@needs_public_data
 def test_no_call_that_worked_in_retail_is_flagged(curate):
     originals = {original["id"]: original for original in lines(PUBLIC_DATA / "workloads/retail.jsonl")}
     labels = ("is_error", "is_bad_turn", "hint", "faulty_span")

@@ -15,7 +15,18 @@ from rwx_lightning.files import locked_folder
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.tokenizing.template_choice import PACKAGED
 from tests.commands import files, losses, program, refusal, rows
-from tests.samples import FIXTURES, PUBLIC_DATA, ROOT, SMOLLM2, answer, session, tiny_model, user, write
+from tests.samples import (
+    FIXTURES,
+    PUBLIC_DATA,
+    ROOT,
+    SMOLLM2,
+    answer,
+    needs_public_data,
+    session,
+    tiny_model,
+    user,
+    write,
+)
 
 WORKLOADS = PUBLIC_DATA / "workloads"
 
@@ -194,7 +205,7 @@ def test_help_and_setting_errors_do_not_load_torch(tmp_path):
         assert program(tmp_path, "-c", script, argument).endswith("False\n")
 
 
-@pytest.mark.skipif(not WORKLOADS.exists(), reason="needs the public workloads")
+@needs_public_data
 @pytest.mark.parametrize("name", ["retail", "airline"])
 def test_real_logs(train, tmp_path, name):
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)

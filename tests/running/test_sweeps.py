@@ -1,6 +1,7 @@
 """Sweeps, the curves, the W&B workspace, and the shipped configs."""
 
 import json
+import sys
 
 import pytest
 from hydra import compose, initialize_config_dir
@@ -51,6 +52,11 @@ def test_a_sweep_outlives_a_job_that_diverges(train, tmp_path, capsys):
     assert "not finite" in refusal(train, capsys, *options, "optim.lr=1e14,0.01", "--multirun")
     assert (tmp_path / "run/1/model").exists()
     assert "failed" in (tmp_path / "run/sweep.html").read_text()
+
+
+def test_the_dashboard_names_its_extra(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb_workspaces.reports.v2", None)
+    assert "pip install 'rwx-lightning[dashboard]'" in refusal(lambda: in_process(dashboard), capsys)
 
 
 def test_the_dashboard_needs_a_key(capsys):

@@ -8,7 +8,7 @@ from rwx_lightning import InputError
 from rwx_lightning.logs.reader import Reader
 from rwx_lightning.settings.common import ReadSettings, validated
 from rwx_lightning.tool_calls.failures import looks_failed
-from tests.samples import PUBLIC_DATA, call, result, session, user, write
+from tests.samples import PUBLIC_DATA, call, needs_public_data, result, session, user, write
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    f()\nKeyError: 3'
 
@@ -89,7 +89,7 @@ def test_a_files_name_is_never_taken_for_a_pattern(tmp_path, monkeypatch):
     assert ReadSettings(error_pattern=r"no .*\.json").error_pattern["default"].search("no a.json")
 
 
-@pytest.mark.skipif(not PUBLIC_DATA.exists(), reason="needs the public workloads")
+@needs_public_data
 def test_the_workloads_failures_are_found_without_their_marks():
     sessions = [
         message for _, message in Reader(PUBLIC_DATA / "workloads", ReadSettings(error_pattern={"default": None}))

@@ -8,13 +8,13 @@ from typing import Annotated, Any, NamedTuple
 import pyarrow as pa
 from pydantic import Field
 
-from rwx_lightning.curation.follow_ups import user_spoke_again
 from rwx_lightning.errors import InputError
 from rwx_lightning.evaluation.ab.user_table import BEFORE
 from rwx_lightning.evaluation.inputs import JUDGE_CACHE, read
 from rwx_lightning.judging.endpoint import NoAnswerError
 from rwx_lightning.judging.judges import Answer, Judges, in_order
 from rwx_lightning.privacy.gate import Gate, Refused, holds_personal_data
+from rwx_lightning.sessions.follow_ups import user_spoke_again
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.evaluation import EvaluateSettings
 from rwx_lightning.tool_calls.failures import NO_FAILURE_SEEN, Patterns, counted_results

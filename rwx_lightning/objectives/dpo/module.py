@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rwx_lightning.batching.batch import Batch, MicroBatch
+from rwx_lightning.batching.batch import Batch
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.errors import InputError
 from rwx_lightning.learning.chunks import imitation, log_probability, weighted_sum
 from rwx_lightning.learning.meter import Sums

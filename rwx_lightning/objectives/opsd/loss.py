@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rwx_lightning.batching.batch import MicroBatch
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.batching.plan import EpochCounts
 from rwx_lightning.learning.chunks import Term, imitation, log_probability, weighted_sum
 from rwx_lightning.learning.per_token import Divergence, cross_entropy

@@ -2,7 +2,7 @@
 
 import math
 
-from rwx_lightning.batching.batch import MicroBatch
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.learning.meter import Sums
 from rwx_lightning.objectives.opsd.loss import Scores
 

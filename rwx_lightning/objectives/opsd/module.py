@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from rwx_lightning.batching.batch import Batch, MicroBatch, micro_batch
+from rwx_lightning.batching.batch import Batch
+from rwx_lightning.batching.micro_batch import MicroBatch, micro_batch
 from rwx_lightning.hints.before_training import choose_hints
 from rwx_lightning.learning.meter import Sums
 from rwx_lightning.learning.module import MakeOptimizer, MakeScheduler, TreeModule
@@ -21,7 +22,7 @@ from rwx_lightning.objectives.opsd.teacher import LaggingTeacher
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import EMA_DECAY, DivergenceName, LossSettings, TeacherSettings, TeacherWeights
 from rwx_lightning.tokenizing.paths import Segment
-from rwx_lightning.tokenizing.preparation import HintChoice
+from rwx_lightning.tokenizing.revision import HintChoice
 from rwx_lightning.versions import checkpoint_version
 
 _log = logging.getLogger(__name__)

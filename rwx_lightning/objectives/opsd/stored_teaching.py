@@ -6,7 +6,7 @@ Shapes: K corrected targets, E hidden size.
 import torch
 from torch import Tensor
 
-from rwx_lightning.batching.batch import MicroBatch
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.models.head import Head
 from rwx_lightning.objectives.opsd.loss import Teaching
