@@ -46,7 +46,7 @@ def main() -> None:
 
     on_gpu = options.suite == "gpu"
     if on_gpu:
-        checks = ["tests/models", "tests/objectives", "tests/hints", "-k", "cuda and not cpu", "-q", "-n", "8"]
+        checks = ["tests/models", "tests/objectives", "tests/generation", "-k", "cuda and not cpu", "-q", "-n", "8"]
         subprocess.run([sys.executable, "-m", "pytest", *checks], cwd=HERE.parent, check=True)
 
     options.output.mkdir(exist_ok=True)

@@ -22,6 +22,7 @@ def main(config: dict[str, Any]) -> None:
     if settings.format == "adapter" and folder.read_config()["peft"]["name"] == "none":
         raise InputError("format: this run trained all weights and has no adapter; use format=merged.")
 
+    # Imported late, so that the checks above answer at once.
     from rwx_lightning.models import loading
     from rwx_lightning.running import exporting
 

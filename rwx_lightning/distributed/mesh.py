@@ -60,6 +60,6 @@ class Mesh:
         """
         if not self.is_sharded:
             return passes
-        most = torch.tensor(passes, device=self.device)
+        most = torch.tensor(passes, dtype=torch.int64, device=self.device)
         distributed.all_reduce(most, distributed.ReduceOp.MAX)
         return int(most)

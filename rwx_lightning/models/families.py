@@ -1,10 +1,11 @@
 """What differs between model families: which take prefix trees, and what they call their parts and settings.
 
-Any causal language model trains on rows without being named here. To let a family take trees:
+Most causal language models train on rows without being named here. To let a family take trees:
 
 1. Read its modelling code. Its tokens must meet only in causal attention, which it calls through `AttentionInterface`.
+   A window must be passed to that call as `sliding_window`: one that exists only in the attention mask would be lost.
 2. Add its `model_type` to `TREE_MODEL_TYPES`.
-3. If it has other names for the parts or the settings below, add those.
+3. If it has other names for the parts or the settings below, teach the functions here those names.
 4. Run `test_trees` in tests/models/test_models.py, which compares a tiny instance of each listed type with the plain
    reference. Experts, windows and the like are switched on, and shrunk, in `FEATURES` in tests/samples.py.
 5. List it in docs/models.md.
@@ -104,6 +105,10 @@ def is_noise_rate(attribute_name: str) -> bool:
 
 def has_vision_tower(config: PretrainedConfig) -> bool:
     return hasattr(config, "vision_config") and "ConditionalGeneration" in str(config.architectures)
+
+
+def experts_per_token(config: PretrainedConfig) -> int:
+    return getattr(config, "num_experts_per_tok", 1)
 
 
 def logit_scale(config: PretrainedConfig) -> float:

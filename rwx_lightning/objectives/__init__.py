@@ -1,7 +1,13 @@
-"""What a run learns. To add an objective, make a package like `dpo` and list it in `OBJECTIVES`.
+"""What a run learns. To add an objective:
 
-Its `declaration` tells the commands all that they need to know of it, without importing torch.
-Its `module` subclasses `learning.module.TreeModule`, and computes the loss.
+1. Make a package like `dpo`. Its `module` subclasses `learning.module.TreeModule`, and supplies the abstract methods
+   of `learning.step`. `metrics` must include `loss`.
+2. In its `declaration`, subclass `interface.Objective`. That tells the commands all they need, without importing torch.
+3. List it in `OBJECTIVES`. tests/objectives/test_declarations.py then trains it, and checks what it declares.
+4. Compare its gradients with a plain version of its formula, as tests/pairs.py does for DPO.
+
+An objective that reads sessions is given the flagged turns too: `MicroBatch.kl_mask` marks their targets, which it
+must not imitate.
 """
 
 from rwx_lightning.errors import InputError

@@ -7,7 +7,7 @@ from typing import Any
 from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.batching.micro_batch import NOT_BORROWED, MicroBatch, micro_batch
 from rwx_lightning.models import loading
-from rwx_lightning.models.families import text_decoder, why_rows
+from rwx_lightning.models.families import experts_per_token, is_stacked_by_expert, text_decoder, why_rows
 from rwx_lightning.reports.page import Table
 from rwx_lightning.settings.training import PreviewSettings
 
@@ -100,14 +100,14 @@ def _operations(work: _Work, model: Any, settings: PreviewSettings) -> float:
 
 def _active_weights(model: Any) -> int:
     """The weights of the layers that one token meets. Of a mixture of experts, it meets only some."""
-    experts_per_token = getattr(model.config.get_text_config(), "num_experts_per_tok", 1)
+    active_experts = experts_per_token(model.config.get_text_config())
     embeddings = model.get_input_embeddings().weight
     count = 0
     for name, weight in text_decoder(model).named_parameters():
         if weight is embeddings:
             continue
-        if ".experts." in name and weight.dim() == 3:  # [experts, rows, columns]
-            count += weight[0].numel() * experts_per_token
+        if is_stacked_by_expert(name, weight):
+            count += weight[0].numel() * active_experts
         else:
             count += weight.numel()
     return count

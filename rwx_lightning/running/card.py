@@ -14,7 +14,7 @@ _TEMPLATE = Path(__file__).with_name("model_card.md.jinja")
 def model_card(run: dict[str, Any], step: int, history: list[Row], is_adapter: bool) -> str:
     """`run` is the facts that a checkpoint holds of its run, and `step` the checkpoint's."""
     objective = objective_named(run["config"]["loss"]["objective"])
-    validations = [row for row in history if "val/ce_tokens" in row and row["step"] <= step]
+    validations = [row for row in history if _has_validation(row) and row["step"] <= step]
     results = []
     for name, label in objective.figures.summary.items():
         metric = f"val/{name}"
@@ -36,3 +36,7 @@ def model_card(run: dict[str, Any], step: int, history: list[Row], is_adapter: b
         validations=validations,
         results=results,
     )
+
+
+def _has_validation(row: Row) -> bool:
+    return any(name.startswith("val/") for name in row)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rwx_lightning.console import show_table, tell
+from rwx_lightning.objectives import OBJECTIVES
 from rwx_lightning.objectives.interface import Panel
 from rwx_lightning.reports.charts import Chart, line_chart
 from rwx_lightning.reports.page import write_page
@@ -29,7 +30,9 @@ class _Job:
         return f"{self.folder.path.name}: {self.settings(swept)}"
 
     def settings(self, keys: list[str]) -> str:
-        return ", ".join(f"{key}={self.config[key]}" for key in keys if key in self.config)
+        if not self.config:
+            return ""
+        return ", ".join(f"{key}={self.config.get(key)}" for key in keys)
 
     def result(self, metric: str) -> float | None:
         """Its last value."""
@@ -52,7 +55,8 @@ def compare(sweep: Path, folders: list[RunFolder]) -> None:
     section = "val" if has_held_out else "train"
     labels: dict[str, str] = {}  # By metric.
     panels: dict[str, Sequence[Panel]] = {}
-    for figures in (figures_of(job.folder) for job in jobs if job.config):
+    declared = [figures_of(job.folder) for job in jobs if job.config]
+    for figures in declared or [OBJECTIVES["opsd"].figures]:  # If every job failed early, the table still says so.
         labels |= {f"{section}/{name}": label for name, label in figures.compared.items()}
         panels |= figures.sections
 

@@ -10,6 +10,7 @@ from rwx_lightning import dashboard
 from rwx_lightning.command import plain
 from rwx_lightning.objectives.opsd.metrics import is_stalled
 from rwx_lightning.run_folder import RunFolder
+from rwx_lightning.running.comparing import compare
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import TrainSettings
 from tests.commands import in_process, losses, program, refusal, rows
@@ -79,3 +80,11 @@ def test_every_shipped_config_is_valid(path):
 def test_a_stall_is_a_lost_effect_with_the_mistakes_still_there(effect, logprob, stalled):
     first = {"hint_effect": -3.0, "mistake_logprob": -1.0}
     assert is_stalled({"hint_effect": effect, "mistake_logprob": logprob}, first) == stalled
+
+
+def test_jobs_that_all_failed_before_their_first_step_are_shown_as_failed(tmp_path, capsys):
+    folder = RunFolder(tmp_path / "0")
+    folder.path.mkdir()
+    folder.failure.write_text("out of memory")
+    compare(tmp_path, [folder])
+    assert "failed" in capsys.readouterr().out

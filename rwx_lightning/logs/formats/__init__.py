@@ -25,8 +25,8 @@ from rwx_lightning.sessions.values import RecordError
 
 Read = Callable[[Json], Iterable[Item]]
 
-# Each value of the setting `format`, with its module. `detect` takes the first that matches, so a new format goes above
-# `api`, which matches any record with messages.
+# Each value of the setting `format`, with its module. `detect` takes the first that matches, and the later ones match
+# broadly, as `api` does any record with messages. So put a new format first, and make its `matches` narrow.
 _MODULES = {
     "tau2_bench": "tau2",
     "tau_bench": "tau",

@@ -19,6 +19,7 @@ from rwx_lightning.learning.chunks import imitation, log_probability, weighted_s
 from rwx_lightning.learning.meter import Sums
 from rwx_lightning.learning.module import MakeOptimizer, MakeScheduler, TreeModule
 from rwx_lightning.learning.startup import data_of
+from rwx_lightning.objectives.dpo.declaration import DPO
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import BETA, LossSettings
 
@@ -46,7 +47,7 @@ class DPOModule(TreeModule[PairScores]):
     `beta` is how firmly the model is held to the reference. The other arguments are those of `OPSDModule`.
     """
 
-    reads_pairs = True
+    reads_pairs = DPO.reads_pairs
 
     def __init__(
         self,
@@ -107,7 +108,7 @@ class DPOModule(TreeModule[PairScores]):
 
     def metrics(self, sums: Sums, denominator: float | None = None) -> dict[str, float]:
         averages = {name: sums[name] / sums["pairs"] for name in _AVERAGED}
-        return averages | {"pairs": sums["pairs"], "ce_tokens": 0, "kl_tokens": 0}
+        return averages | {"pairs": sums["pairs"]}
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
