@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from rwx_lightning.command import command
 from rwx_lightning.console import show_counts, tell
 from rwx_lightning.errors import InputError
-from rwx_lightning.files import new_file
+from rwx_lightning.files import new_file, whole_file
 from rwx_lightning.logs.reader import Reader, setting_aside
 from rwx_lightning.privacy.dropped import dropped_row, list_beside
 from rwx_lightning.privacy.opt_outs import OptOuts
@@ -68,10 +68,12 @@ def _sessions_file(path: Path) -> Iterator[BinaryIO | gzip.GzipFile]:
 
 def _list_dropped(path: Path, rows: list[bytes]) -> None:
     """Replace the list of the sessions that were left out. Only its owner may read it."""
-    path.unlink(missing_ok=True)
-    if rows:
-        path.touch(0o600)
-        path.write_bytes(b"".join(rows))
+    if not rows:
+        path.unlink(missing_ok=True)
+        return
+    with whole_file(path) as draft:
+        draft.touch(0o600)
+        draft.write_bytes(b"".join(rows))
 
 
 def _why_nothing(settings: ConvertSettings, counts: Counter[str], opt_outs: OptOuts) -> str:

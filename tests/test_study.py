@@ -91,6 +91,13 @@ def test_a_scripted_hint_names_the_fix_and_a_placebo_is_another_turns():
     assert hints() == [[], [(call, wrong)], [(value, "All")]]
 
 
+def test_only_a_sessions_first_mistake_gets_a_scripted_hint():
+    task = next(task for task in tasks("train", 9)[::4] if OUTAGE not in str(demonstration(task)))
+    session = with_fix_hints(demonstration(task, [written("update_ticket", {"id": "TI1"})]), task)
+    flags = [message.get("is_bad_turn", False) for message in session["messages"] if message["role"] == "assistant"]
+    assert flags == [True] + [False] * 5
+
+
 @pytest.mark.parametrize("model_type", ["llama", "granite"])
 def test_the_sampler_writes_what_generate_does(monkeypatch, model_type):
     monkeypatch.setattr(agent, "AT_ONCE", 3)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from rwx_lightning.distributed.sharding import whole
-from rwx_lightning.files import whole_file
+from rwx_lightning.files import write_whole
 from rwx_lightning.fingerprints import code_digest
 from rwx_lightning.models.frozen import fingerprint
 from rwx_lightning.tokenizing.cache import VERDICTS
@@ -55,5 +55,4 @@ class VerdictCache:
 
     @staticmethod
     def write(file: Path, verdict: str) -> None:
-        with whole_file(file, shared=True) as draft:
-            draft.write_text(verdict)
+        write_whole(file, verdict, shared=True)

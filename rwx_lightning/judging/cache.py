@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from rwx_lightning.files import whole_file
+from rwx_lightning.files import write_whole
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.versions import Stored
 
@@ -31,8 +31,7 @@ class AnswerCache:
         path = self._path(key)
         if not path.parent.exists():
             Stored.JUDGE_CACHE.mark(self._folder)
-        with whole_file(path, shared=True) as draft:  # Another shard may have asked the same.
-            draft.write_text(json.dumps(choice))
+        write_whole(path, json.dumps(choice), shared=True)  # Another shard may have asked the same.
 
     def _path(self, key: str) -> Path:
         return self._folder / key[:2] / f"{key}.json"

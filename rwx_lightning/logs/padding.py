@@ -24,16 +24,21 @@ def unpad(messages: Any, tools: Any, is_table_row: bool) -> None:
         return
     if not isinstance(tools, list):
         tools = []
-    is_padded = _has_padded_messages(messages) or _has_padded_schema(tools)
+    is_padded = _has_padded_messages(messages) or _has_padded_schema(_functions(tools))
     if not (is_padded or is_table_row):
         return
     if is_padded:
         tools[:] = _without_nulls(tools)
-    schemas = parameters_by_name(tools)
+    schemas = parameters_by_name(_functions(tools))
     for call in _calls(messages):
         schema = schemas.get(str(call.get("name")))
         for key in call.keys() & {"arguments", "input", "args"}:
             call[key] = _restored(call[key], schema, drops_nulls=is_padded)
+
+
+def _functions(tools: list[Any]) -> list[Json]:
+    """A provider's built-in tools are left out, since a null in their settings is no sign of a table."""
+    return [tool for tool in tools if isinstance(tool, dict) and isinstance(tool.get("function"), dict)]
 
 
 def _without_nulls(value: Any) -> Any:

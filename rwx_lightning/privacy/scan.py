@@ -18,7 +18,7 @@ from rwx_lightning.privacy.reading.passage import Passage
 from rwx_lightning.privacy.reading.spelling import lower_case
 from rwx_lightning.privacy.reading.walk import passages_in
 from rwx_lightning.privacy.vocabulary import HEALTH
-from rwx_lightning.sessions.schema import Json
+from rwx_lightning.sessions.schema import PROMPT_ROLES, Json
 
 # Each takes a passage and its text in lower case. If two find the same value, the later decides its kind.
 _FINDERS = (find_numbers, find_people, find_emails, find_secrets)
@@ -69,7 +69,7 @@ def split_off_prompt(session: Json) -> tuple[list[Json], list[Passage]]:
     """A list of the opening system message, if there is one, and the passages of all else but the tools."""
     messages = session["messages"]
     system = []
-    if messages and messages[0]["role"] in ("system", "developer"):
+    if messages and messages[0]["role"] in PROMPT_ROLES:
         system = messages[:1]
     rest = session | {"messages": messages[len(system) :], "tools": None}
     return system, _passages_in_json(json.dumps(rest, default=str))

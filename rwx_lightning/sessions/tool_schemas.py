@@ -28,7 +28,7 @@ def function_of(tool: Any) -> Json:
 
 
 def has_name(tool: Any) -> bool:
-    return "name" in function_of(tool)
+    return isinstance(function_of(tool).get("name"), str)
 
 
 def parameters_of(tool: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.errors import InputError, blaming
-from rwx_lightning.sessions.schema import Session
+from rwx_lightning.sessions.schema import PROMPT_ROLES, Session
 from rwx_lightning.sessions.tool_schemas import tools_to_show
 from rwx_lightning.tokenizing.examples import EXAMPLE_REQUEST, ChatMessage, example_call, example_result, example_turn
 from rwx_lightning.tokenizing.segments import SessionTokenizer, TokenSettings
@@ -128,7 +128,7 @@ def _features(session: Session) -> Iterator[str]:
     if tools_to_show(session):
         yield "tools"
     for index, message in enumerate(session.messages):
-        if message.role in ("system", "developer") and index == 0:  # A later one is the `Arranger`'s concern.
+        if message.role in PROMPT_ROLES and index == 0:  # A later one is the `Arranger`'s concern.
             yield "system prompts"
         elif message.role == "tool":
             yield "tool results"

@@ -16,7 +16,7 @@ from rwx_lightning.sessions.values import as_list
 _THINK_TAG = "<think>"
 _THINK_END = "</think>"
 CALL_TAG = "<tool_call>"
-_CALL_END = "</tool_call>"
+CALL_END = "</tool_call>"
 RESULT_TAG = "<tool_response>"
 _RESULT_END = "</tool_response>"
 
@@ -134,15 +134,15 @@ def tagged_calls(text: str) -> WrittenCalls | None:
     A call that was cut off stays text, since a template would finish it with tokens that the model never wrote.
     """
     _, _, after_first_tag = text.partition(CALL_TAG)
-    if _CALL_END not in text and _is_json(after_first_tag):
-        text += _CALL_END  # The server stopped at this tag, and left it out.
+    if CALL_END not in text and _is_json(after_first_tag):
+        text += CALL_END  # The server stopped at this tag, and left it out.
     opening, *blocks = text.split(CALL_TAG)
     texts = [opening]
     calls = []
     for block in blocks:
-        if block.count(_CALL_END) != 1:
+        if block.count(CALL_END) != 1:
             return None
-        inside, after = block.split(_CALL_END)
+        inside, after = block.split(CALL_END)
         call = written_call(inside.rstrip())
         if call is None:
             return None
@@ -157,9 +157,9 @@ def is_meant_as_call(text: str, is_last: bool) -> bool:
     It does if it ends with the call. With words after the call, it does only if the log stops at this turn (`is_last`),
     which explains why there is no result.
     """
-    if text.rstrip().endswith(_CALL_END):
+    if text.rstrip().endswith(CALL_END):
         return True
-    if not is_last or _CALL_END not in text:
+    if not is_last or CALL_END not in text:
         return False
     start = text.index(CALL_TAG)
     starts_line = not _line_before(text, start).strip()

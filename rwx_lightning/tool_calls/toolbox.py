@@ -126,6 +126,8 @@ class Toolbox:
         if tool not in self.schemas:
             return None
         schema = standard_schema(self.schemas[tool] or {})
+        if not isinstance(schema, dict):
+            return None
         validator_class = validators.validator_for(schema, Draft202012Validator)
         try:
             validator_class.check_schema(schema)

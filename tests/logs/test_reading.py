@@ -149,6 +149,22 @@ def test_a_null_that_the_model_wrote_stays(read):
     assert (parsed.tools[0]["function"], said(parsed.messages[1])) == (tool, (None, ['{"query": null, "n": 2.0}']))
 
 
+def test_a_null_in_a_built_in_tool_is_no_sign_of_a_table(read):
+    tool = {"type": "tool_search", "parameters": {"limit": None}}
+    parsed = read(session("s", HI, call({"query": None}), tools=[tool]))
+    assert said(parsed.messages[1]) == (None, ['{"query": null}'])
+
+
+def test_a_previous_response_id_of_the_wrong_type_is_a_missing_history(tmp_path):
+    def sessions(previous):
+        request = {"input": "Tides?", "previous_response_id": previous}
+        reply = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "High."}]}
+        path = write(tmp_path, [{"request": request, "response": {"id": "r2", "output": [reply]}}])
+        return [parsed for _, parsed in Reader(path)]
+
+    assert sessions(["r1"]) == sessions("r1")
+
+
 @pytest.mark.parametrize("arguments", ["null", " null ", "", None])
 def test_no_arguments_are_an_empty_object(read, arguments):
     assert said(read(session("s", HI, call(arguments))).messages[1]) == (None, ["{}"])

@@ -80,3 +80,8 @@ def test_arguments_that_fit_only_another_tool_blame_the_choice_of_tool(arguments
     )
     (fault,) = tools.faults(Function(name="find", arguments=json.dumps(arguments)), True)
     assert (fault.kind, "update" in fault.hints[0]) == (kind, kind == "wrong tool")
+
+
+@pytest.mark.parametrize("malformed", [{"name": ["g"]}, {"name": "f", "parameters": 1}])
+def test_a_malformed_tool_blames_no_call(malformed):
+    assert Toolbox([{"name": "f"}, malformed]).faults(Function(name="f", arguments='{"x": 1}'), True) == []

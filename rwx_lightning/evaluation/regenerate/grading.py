@@ -9,6 +9,7 @@ from rwx_lightning.judging.judges import Answer, Judges
 from rwx_lightning.judging.quoting import shown
 from rwx_lightning.sessions.schema import Function, Message
 from rwx_lightning.sessions.values import decoded
+from rwx_lightning.tool_calls.parsing import CALL_TAG
 from rwx_lightning.tool_calls.toolbox import toolbox
 
 Grades = dict[str, float]  # By measure. For a yes or a no, the value is a boolean.
@@ -34,7 +35,7 @@ def grade(case: Case, reply: Message, judges: Judges | None) -> Grades:
     reasoning = reply.reasoning_content or ""
     content = reply.content or ""
     # A call that could not even be parsed is left in the text.
-    has_schema_error = _breaks_schema(case, calls) or "<tool_call>" in content
+    has_schema_error = _breaks_schema(case, calls) or CALL_TAG in content
     grades: Grades = {
         "schema_error": has_schema_error,
         "calls_a_tool": bool(calls),

@@ -135,7 +135,8 @@ def call_of(request: Json, response: Any) -> Call:
 
     call = Call(messages, tools=tools, fields=request)
     call.session = session_id(request) or session_id(echoed)
-    call.previous = take(request, "previous_response_id") or echoed.get("previous_response_id")
+    if previous := take(request, "previous_response_id") or echoed.get("previous_response_id"):
+        call.previous = str(previous)
     if not is_chat and (request.get("conversation") or echoed.get("conversation")):  # The server keeps its items.
         call.previous = LATEST
     call.time = time_of(request)

@@ -16,6 +16,7 @@ from typing import Any
 
 from rwx_lightning.sessions.schema import Function, Json, Message
 from rwx_lightning.sessions.values import RecordError, as_text, decoded
+from rwx_lightning.tool_calls.parsing import CALL_END, CALL_TAG
 
 MAX_CALLS_CHARACTERS = 1_000_000
 
@@ -143,7 +144,7 @@ def _python_arguments(written: str, names_in_order: list[str]) -> Json:
 
 def _call_as_object(action: str) -> Function | None:
     """The call, if the whole action is one JSON object that names a tool."""
-    call: Any = decoded(action.removeprefix("<tool_call>").removesuffix("</tool_call>"))
+    call: Any = decoded(action.removeprefix(CALL_TAG).removesuffix(CALL_END))
     if not isinstance(call, dict):
         return None
     if isinstance(call.get("function"), dict):

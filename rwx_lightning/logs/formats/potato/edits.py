@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rwx_lightning.logs.formats.potato.actions import Parameters, read_action
-from rwx_lightning.logs.formats.potato.traces import parameters_of, steps_of, turn_indexes
+from rwx_lightning.logs.formats.potato.traces import argument_names, steps_of, turn_indexes
 from rwx_lightning.sessions.schema import Function, Json, Message, Session, ToolCall
 from rwx_lightning.sessions.values import RecordError, said
 from rwx_lightning.tool_calls.toolbox import toolbox
@@ -102,7 +102,7 @@ def _known_tools(session: Session) -> Parameters:
     for message in session.messages:
         for call in message.tool_calls or []:
             called[call.function.name] = []
-    return called | parameters_of(session.tools)
+    return called | argument_names(session.tools)
 
 
 def changes_calls(session: Session, edit: Edit) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rwx_lightning.logs.formats.potato.actions import Parameters, action_of, read_action
 from rwx_lightning.logs.normalise import normal_messages, pair_results
 from rwx_lightning.sessions.schema import Json, Message, Session
-from rwx_lightning.sessions.tool_schemas import normal_tools
+from rwx_lightning.sessions.tool_schemas import normal_tools, parameters_by_name
 from rwx_lightning.sessions.values import RecordError, as_text
 
 # What other people's traces call the fields of a step.
@@ -36,14 +36,12 @@ def turn_indexes(session: Session) -> list[int]:
     return [index for index, message in enumerate(session.messages) if message.role == "assistant"]
 
 
-def parameters_of(tools: list[Json] | None) -> Parameters:
-    parameters = {}
-    for tool in tools or []:
-        function = tool.get("function", tool)
-        if "name" in function:
-            schema = function.get("parameters") or {}
-            parameters[function["name"]] = list(schema.get("properties") or ())
-    return parameters
+def argument_names(tools: list[Json] | None) -> Parameters:
+    names = {}
+    for tool, schema in parameters_by_name(tools or []).items():
+        properties = (schema or {}).get("properties")
+        names[tool] = list(properties or ())
+    return names
 
 
 def trace_of(session: Session) -> Json:
@@ -127,7 +125,7 @@ def session_of(trace: Json, name: str, tools: Any = None, action_key: str | None
     for step in steps:
         # In our own traces, a call has an observation. In others, any step but the final answer may be a call.
         is_reply = step.is_final or (is_our_trace and step.observation is None)
-        messages += _messages_of(step, parameters_of(tools), is_reply)
+        messages += _messages_of(step, argument_names(tools), is_reply)
     messages = normal_messages(messages)
     pair_results(messages)
 
