@@ -13,6 +13,7 @@ from benchmarks.setups import Case
 from rwx_lightning import OPSDModule, SessionDataModule
 from rwx_lightning.batching.micro_batch import micro_batch
 from rwx_lightning.models.tree_pass import TreePass
+from rwx_lightning.workarounds.data_position import batches_begun_in_epoch
 
 
 def step(case: Case, model: PeftModel, data: SessionDataModule, teacher: str) -> dict[str, float]:
@@ -55,7 +56,7 @@ def _timing_teacher(trainer: lightning.Trainer) -> Iterator[list[float]]:
         start = now()
         hidden = untimed_run(tree_pass)
         is_teacher = not hidden.requires_grad
-        if is_teacher and trainer.fit_loop.epoch_loop.batch_progress.current.started:
+        if is_teacher and batches_begun_in_epoch(trainer):
             seconds.append(now() - start)
         return hidden
 

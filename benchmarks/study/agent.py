@@ -48,9 +48,9 @@ class Step:
         attention, output = partial(scaled_dot_product_attention, scale=scale), torch.empty_like(query)
         grouped = query[self.last].unflatten(1, (key.shape[1], -1))
         output[self.last] = attention(grouped, keys, values, self._seen[self.last, None, None]).flatten(1, 2)
-        for row, own in self._long:
-            operands = query[own].transpose(0, 1)[None], keys[row, None], values[row, None], self._seen[own]
-            output[own] = attention(*operands, enable_gqa=True)[0].transpose(0, 1)
+        for row, in_row in self._long:
+            operands = query[in_row].transpose(0, 1)[None], keys[row, None], values[row, None], self._seen[in_row]
+            output[in_row] = attention(*operands, enable_gqa=True)[0].transpose(0, 1)
         return output[None]
 
 
@@ -154,11 +154,12 @@ def load(name: str) -> tuple[Any, Any]:
 def main(model: str, output: str, seed: str, *parts: str) -> None:
     sets = {split: tasks(split, int(count), int(draw)) for split, count, draw in (part.split(":") for part in parts)}
     agent, tokenizer = load(model)
-    sessions = iter(roll_out(agent, tokenizer, [task for own in sets.values() for task in own], int(seed)))
+    every_task = [task for chosen in sets.values() for task in chosen]
+    sessions = iter(roll_out(agent, tokenizer, every_task, int(seed)))
     with whole_file(Path(output)) as folder:
         folder.mkdir()
-        for split, own in sets.items():
-            lines = (json.dumps(next(sessions) | {"id": f"{task.id}/{seed}"}) + "\n" for task in own)
+        for split, chosen in sets.items():
+            lines = (json.dumps(next(sessions) | {"id": f"{task.id}/{seed}"}) + "\n" for task in chosen)
             (folder / f"{split}.jsonl").write_text("".join(lines))
 
 

@@ -27,10 +27,11 @@ class Domain(NamedTuple):
             f"find_{self.noun}": {"name": {"type": "string"}},
             f"{self.verb}_{self.noun}": reference | {argument.name: argument.schema for argument in self.arguments},
         }
-        schemas = {
-            name: {"type": "object", "properties": own, "required": list(own)} for name, own in signatures.items()
-        }
-        return [{"type": "function", "function": {"name": name, "parameters": own}} for name, own in schemas.items()]
+        tools = []
+        for name, properties in signatures.items():
+            schema = {"type": "object", "properties": properties, "required": list(properties)}
+            tools.append({"type": "function", "function": {"name": name, "parameters": schema}})
+        return tools
 
 
 def choice(name: str, phrase: str, **words: str) -> Argument:

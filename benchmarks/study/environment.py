@@ -45,15 +45,16 @@ class Task(NamedTuple):
 
 def tasks(split: str, count: int, draw: int = 0) -> list[Task]:
     """No record's name is in two splits."""
-    names, found = _NAMES[1 + list(SPLITS).index(split) :: _NAME_POOLS], []
+    names = _NAMES[1 + list(SPLITS).index(split) :: _NAME_POOLS]
+    drawn = []
     for number in range(count):
         rng = random.Random(key := f"{split}-{draw}-{number}")
         domain, name = SPLITS[split][number % len(SPLITS[split])], rng.choice(names)
         wanted = {argument.name: rng.choice(argument.phrases) for argument in domain.arguments}
         wishes = " and ".join(rng.sample([words for _, words in wanted.values()], len(wanted)))
         request = rng.choice(_REQUESTS).format(verb=domain.verb, noun=domain.noun, name=name, wishes=wishes)
-        found.append(Task(key, domain, name, f"{domain.prefix}{rng.randrange(10, 100)}", wanted, request))
-    return found
+        drawn.append(Task(key, domain, name, f"{domain.prefix}{rng.randrange(10, 100)}", wanted, request))
+    return drawn
 
 
 class ToolError(Exception):

@@ -96,10 +96,8 @@ class Loop:
         return write(self.folder / f"placebo@{seed}.jsonl", with_placebos(sessions, seed))
 
     def with_fix_hints(self, run: Path, seed: int) -> Path:
-        sessions, played = (
-            read_sessions(self.collect(run, seed)),
-            tasks("train", self.preset.sessions, _draw(run, seed)),
-        )
+        sessions = read_sessions(self.collect(run, seed))
+        played = tasks("train", self.preset.sessions, _draw(run, seed))
         return write(self.folder / f"fix@{seed}.jsonl", map(with_fix_hints, sessions, played))
 
     def evaluate(self, name: str, sets: dict[str, Path]) -> dict:

@@ -26,27 +26,27 @@ SETS = {"tasks": "Held-out tasks", "tools": "Unseen tools"}
 _COMPARED = {"rft": ("opsd", "placebo", "post"), "rft_2": ("opsd_2",)}
 
 
-def _figures(found: Json, path: Path) -> Json:
+def _figures(measured: Json, path: Path) -> Json:
     sessions = [session["messages"] for session in read_sessions(path)]
     replies = [json.dumps(message) for messages in sessions for message in messages if message["role"] == "assistant"]
     erred = [any(m.get("is_error") and OUTAGE not in m["content"] for m in messages) for messages in sessions]
     return {
-        "tool_error_rate": found["rate"],
-        "task_success": found["task_success"]["value"],
+        "tool_error_rate": measured["rate"],
+        "task_success": measured["task_success"]["value"],
         "sessions_with_an_avoidable_error": mean(erred),
-        "calls_per_session": found["calls"] / len(sessions),
+        "calls_per_session": measured["calls"] / len(sessions),
         "replies_that_mention_a_hint": sum(bool(re.search("hint", reply, re.IGNORECASE)) for reply in replies),
-        "failures_by_kind": found["by_kind"],
+        "failures_by_kind": measured["by_kind"],
     }
 
 
 def _of_set(loop: Loop, name: str) -> Json:
     file, prefix = f"{loop.split}-{name}.jsonl", f"{loop.split}-"
     runs = {path.parent.name.removeprefix(prefix): path for path in sorted(loop.folder.glob(f"{prefix}*/{file}"))}
-    found = loop.evaluate(name, runs)["sets"]
+    measured = loop.evaluate(name, runs)["sets"]
     arms: dict[str, list[Json]] = {arm: [] for arm in ARMS}
     for run, path in runs.items():
-        arms.setdefault(run.partition("@")[0], []).append(_figures(found[str(path)], path))
+        arms.setdefault(run.partition("@")[0], []).append(_figures(measured[str(path)], path))
     comparisons = {}
     for baseline, others in _COMPARED.items():  # Over all seeds, with each task as one cluster.
         pooled = {arm: loop.folder / f"{prefix}{arm}@*" / file for arm in (baseline, *others)}
@@ -64,9 +64,9 @@ def write(loop: Loop, path: Path) -> None:
     sets = {name: _of_set(loop, name) for name in SETS}
     results = sets["tasks"] | {"held_out_tools": sets["tools"], "preset": asdict(loop.preset)}
     path.write_text(json.dumps(results, indent=1) + "\n")
-    for name, found in sets.items():
+    for name, measured in sets.items():
         print(f"\n{SETS[name]:22} errors  success  sessions with an error  calls")
-        for arm, seeds in found["arms"].items():
+        for arm, seeds in measured["arms"].items():
             errors, success, erred, calls = (_mean(seeds, key) for key in list(seeds[0])[:4])
             print(f"{arm:22} {errors:6.1%} {success:8.1%} {erred:23.1%} {calls:6.2f}")
     _draw(sets, path.with_suffix(".svg"))
@@ -76,11 +76,11 @@ def write(loop: Loop, path: Path) -> None:
 def _draw(sets: dict[str, Json], path: Path) -> None:
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "study", "font.size": 9}):
         figure = Figure((9, 4.8), layout="constrained")
-        for row, (name, found) in zip(figure.subplots(2, 2, sharex="col", sharey=True), sets.items(), strict=True):
+        for row, (name, measured) in zip(figure.subplots(2, 2, sharex="col", sharey=True), sets.items(), strict=True):
             for axes, (key, label) in zip(
                 row, (("tool_error_rate", "tool errors"), ("task_success", "success")), strict=True
             ):
-                seeds = [[100 * seed[key] for seed in found["arms"][arm]] for arm in ARMS]
+                seeds = [[100 * seed[key] for seed in measured["arms"][arm]] for arm in ARMS]
                 axes.barh(
                     list(ARMS.values()),
                     list(map(mean, seeds)),

@@ -37,7 +37,8 @@ def test_a_sweep_under_ddp_takes_the_steps_of_one_process(train, tmp_path, model
     ("shape", "options"),
     [
         ({"tie_word_embeddings": True}, ["peft=none", "teacher.weights=ema", "teacher.ema_decay=0.5"]),
-        ({"model_type": "glm4_moe"}, ["peft=lora"]),
+        # At seed 0 one weight's first gradient is zero but for rounding, and Adam takes a whole step along its sign.
+        ({"model_type": "glm4_moe"}, ["peft=lora", "seed=1"]),
     ],
 )
 def test_fsdp_resumes_on_another_number_of_ranks(train, tmp_path, shape, options):
