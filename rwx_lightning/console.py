@@ -1,14 +1,11 @@
 """The terminal. Nothing printed here is read as markup, and no character of a user's text can steer it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
 
 from rich import box
 from rich.console import Console
 from rich.progress import Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
-
-T = TypeVar("T")
 
 console = Console(markup=False, emoji=False, highlight=False)
 
@@ -37,7 +34,7 @@ def show_counts(heading: str, counts: Mapping[str, int]) -> None:
     show_table([heading, ""], [(name, f"{count:,}") for name, count in counts.items()])
 
 
-def with_progress(items: Iterable[T], name: str) -> Iterator[T]:
+def with_progress[T](items: Iterable[T], name: str) -> Iterator[T]:
     """A running count, on a terminal."""
     columns = TextColumn("{task.completed:,.0f} " + name), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:

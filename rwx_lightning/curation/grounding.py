@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from rwx_lightning.curation import questions
-from rwx_lightning.judging.judges import A, Judges
+from rwx_lightning.judging.judges import Answer, Judges
 from rwx_lightning.privacy.gate import Cleared
 from rwx_lightning.sessions.schema import ToolCall
 
@@ -61,7 +61,7 @@ class Grounding:
         self._count("the hint's claims follow", is_supported)
         return is_supported
 
-    def _ask(self, kind: type[A], **facts: Any) -> A:
+    def _ask[A: Answer](self, kind: type[A], **facts: Any) -> A:
         (answer,) = self._judges.ask(kind, self._cleared, self._notes, self._turn + 1, **facts)
         return answer
 

@@ -1,15 +1,13 @@
 """How a run's processes are arranged, and what they ask of one another."""
 
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor, distributed
 
 from rwx_lightning.distributed.fsdp_strategy import FSDP2Strategy
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Mesh:
         """Whether this is the rank that speaks for the run."""
         return self.data_rank == 0
 
-    def from_every_rank(self, value: T) -> list[T]:
+    def from_every_rank[T](self, value: T) -> list[T]:
         """Each rank's `value`, in the order of the ranks."""
         values = [value] * self.data_parallel_size
         if self.data_parallel_size > 1:

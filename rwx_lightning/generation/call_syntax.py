@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rwx_lightning.sessions.schema import Function, Json
+from rwx_lightning.sessions.values import json_at
 from rwx_lightning.tokenizing.examples import EXAMPLE_REQUEST, example_call, example_turn
 from rwx_lightning.tokenizing.rendering import Renderer
 from rwx_lightning.tokenizing.template import TemplateError
@@ -213,8 +214,8 @@ def _between(text: str, first: str, second: str) -> str:
 
 def _json_arguments(text: str, position: int) -> _Arguments | None:
     try:
-        return _Arguments(*json.JSONDecoder().raw_decode(text, position))
-    except (ValueError, RecursionError):
+        return _Arguments(*json_at(text, position))
+    except ValueError:
         return None
 
 

@@ -11,7 +11,7 @@ from functools import cache
 from http import HTTPStatus
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.extras import needing_extra
@@ -19,8 +19,6 @@ from rwx_lightning.judging.budget import TokenBudget
 from rwx_lightning.judging.cache import AnswerCache, cache_key
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.judging import EndpointSettings, Seat
-
-T = TypeVar("T")
 
 _BYTES_PER_TOKEN = 3
 _MAX_FAILURES_IN_A_ROW = 64
@@ -67,7 +65,7 @@ class Endpoint:
         self._request_locks = [threading.Lock() for _ in range(_LOCKS_PER_SLOT * settings.concurrency)]
         self._failures_in_a_row = 0
 
-    def complete(self, seat: Seat, request: Json, sample: int, parse: Callable[[Json], T], used: Counter[str]) -> T:
+    def complete[T](self, seat: Seat, request: Json, sample: int, parse: Callable[[Json], T], used: Counter[str]) -> T:
         """The answer to a request, from the cache if it is there. What it cost is added to `used`.
 
         `parse` reads a choice, or raises ValueError to ask again. `sample` tells equal requests apart.
@@ -87,7 +85,7 @@ class Endpoint:
             self._cache.write(stored_as, choice)
             return answer
 
-    def _ask_until_parsed(
+    def _ask_until_parsed[T](
         self, seat: Seat, request: Json, sample: int, parse: Callable[[Json], T], used: Counter[str]
     ) -> tuple[Json, T]:
         for attempt in range(self._settings.attempts):

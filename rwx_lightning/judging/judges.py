@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -36,11 +36,6 @@ class Answer(BaseModel):
     seats: ClassVar[int] = 1  # How many judges are asked.
 
 
-A = TypeVar("A", bound=Answer)
-T = TypeVar("T")
-U = TypeVar("U")
-
-
 class Judges:
     """The models that answer questions about sessions. A seat is the place of one of them on a question's panel."""
 
@@ -55,7 +50,7 @@ class Judges:
         """The model in each seat of a question."""
         return [self._settings.seat(kind.question, number).model for number in range(kind.seats)]
 
-    def ask(
+    def ask[A: Answer](
         self, kind: type[A], about: Cleared, used: Counter[str], length: int | None = None, **facts: Any
     ) -> list[A]:
         """An answer from each seat. The judges see the first `length` messages, and each fact under its name."""
@@ -121,7 +116,7 @@ def _outline(schema: Json) -> str:
     return _OUTLINE_OF_TYPE.get(schema["type"], str(schema["type"]))
 
 
-def _parse(kind: type[A], shown_messages: int, choice: Json) -> A:
+def _parse[A: Answer](kind: type[A], shown_messages: int, choice: Json) -> A:
     """The answer in a choice, or else a ValueError. Its validators get `shown_messages` as their context."""
     if choice.get("finish_reason") == "length":
         raise ValueError("cut off")
@@ -132,7 +127,7 @@ def _parse(kind: type[A], shown_messages: int, choice: Json) -> A:
     return kind.model_validate_json(written_object, strict=True, context=shown_messages)
 
 
-def in_order(work: Callable[[T], U], items: Iterable[T], concurrency: int) -> Iterator[U]:
+def in_order[T, U](work: Callable[[T], U], items: Iterable[T], concurrency: int) -> Iterator[U]:
     """`map` on threads. It reads ahead, so that one slow item leaves no connection idle, but only so far."""
     pool = ThreadPoolExecutor(_THREADS_PER_SLOT * concurrency)
     max_pending = _ITEMS_AHEAD_PER_SLOT * concurrency

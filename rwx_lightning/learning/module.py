@@ -15,7 +15,7 @@ from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import InputError
 from rwx_lightning.learning import rehearsal, startup
 from rwx_lightning.learning.meter import Meter, Sums
-from rwx_lightning.learning.step import S, SteppingModule
+from rwx_lightning.learning.step import HasLoss, SteppingModule
 from rwx_lightning.models import frozen
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.probe import verify
@@ -27,7 +27,7 @@ MakeOptimizer = Callable[[list[nn.Parameter]], Optimizer]
 MakeScheduler = Callable[[Optimizer, int], LRScheduler]
 
 
-class TreeModule(SteppingModule[S]):
+class TreeModule[S: HasLoss](SteppingModule[S]):
     """The base of every objective's module. `loss_settings` are those that a resumed run may not change."""
 
     reads_pairs = False  # Whether its data must be preference pairs.

@@ -1,7 +1,6 @@
 """A Lightning module whose model FSDP2 may shard."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from lightning.pytorch import LightningModule
@@ -9,8 +8,6 @@ from torch.distributed.fsdp import FSDPModule, register_fsdp_forward_method
 
 from rwx_lightning.distributed import sharding
 from rwx_lightning.distributed.fsdp_strategy import FSDP2Strategy
-
-T = TypeVar("T")
 
 
 class ShardableModule(LightningModule):
@@ -23,13 +20,13 @@ class ShardableModule(LightningModule):
             sharding.shard(self, strategy.device_mesh["data_parallel"], self.trainer.precision == "bf16-mixed")
             register_fsdp_forward_method(self, "_as_fsdp_forward")
 
-    def with_whole_head(self, work: Callable[[], T]) -> T:
+    def with_whole_head[T](self, work: Callable[[], T]) -> T:
         """Run `work` with the embedding and the head whole. FSDP reduces their gradients in the backward."""
         result = self._as_fsdp_forward(work)
         if isinstance(self, FSDPModule) and not torch.is_grad_enabled():
             self.reshard()  # No backward will come to free them.
         return result
 
-    def _as_fsdp_forward(self, work: Callable[[], T]) -> T:
+    def _as_fsdp_forward[T](self, work: Callable[[], T]) -> T:
         """FSDP wraps this method as it does a `forward`."""
         return work()

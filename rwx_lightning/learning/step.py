@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -24,10 +24,7 @@ class HasLoss(Protocol):
     def loss(self) -> Tensor: ...
 
 
-S = TypeVar("S", bound=HasLoss)
-
-
-class SteppingModule(ShardableModule, Generic[S], ABC):
+class SteppingModule[S: HasLoss](ShardableModule, ABC):
     """Runs the steps. An objective supplies the four abstract methods."""
 
     backbone: Backbone

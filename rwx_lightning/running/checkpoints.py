@@ -19,6 +19,9 @@ from rwx_lightning.models.frozen import trained_weights
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.training import CheckpointSettings
 
+# PyTorch writes from C++, and reports a failure as a `RuntimeError`: its archive's own, or the file stream's.
+_WORDS_OF_A_FAILED_WRITE = ("inline_container", "iostream error")
+
 
 class StraightToDisk(TorchCheckpointIO):
     """Lightning's own writer first copies the checkpoint into memory, and then into the temporary folder."""
@@ -92,7 +95,7 @@ class Checkpoints(Checkpoint):
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
         except (OSError, RuntimeError) as error:
-            is_from_torchs_writer = "inline_container" in str(error)
+            is_from_torchs_writer = any(words in str(error) for words in _WORDS_OF_A_FAILED_WRITE)
             if isinstance(error, RuntimeError) and not is_from_torchs_writer:
                 raise
             raise InputError(

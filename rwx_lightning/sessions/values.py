@@ -32,6 +32,16 @@ def decoded(value: Any) -> Any:
     return value
 
 
+def json_at(text: str, start: int) -> tuple[Any, int]:
+    """The JSON value that begins at `start`, and where it ends. Raises `ValueError` if it is broken or too deep."""
+    try:
+        _, end = json.JSONDecoder().raw_decode(text, start)
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+    # Python's parser goes as deep as the stack allows, which is deeper than the value could be written back.
+    return from_json(text[start:end]), end
+
+
 def json_object(arguments: str) -> Json | None:
     """A call's arguments, if they are one JSON object. No text at all is an empty one."""
     try:

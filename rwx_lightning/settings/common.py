@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import (
@@ -29,10 +29,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
-S = TypeVar("S", bound=Settings)
-
-
-def validated(kind: type[S], /, **values: Any) -> S:
+def validated[S: Settings](kind: type[S], /, **values: Any) -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

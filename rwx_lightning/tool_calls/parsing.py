@@ -3,7 +3,6 @@
 Text that only talks of them, such as "Cut at `</think>`", stays text.
 """
 
-import json
 import re
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from rwx_lightning.sessions.schema import Json
-from rwx_lightning.sessions.values import as_list
+from rwx_lightning.sessions.values import as_list, json_at
 
 _THINK_TAG = "<think>"
 _THINK_END = "</think>"
@@ -187,9 +186,9 @@ def bare_calls(text: str) -> WrittenCalls:
 def _calls_at(text: str, start: int) -> tuple[list[Json], int]:
     """The calls that the JSON at `start` holds, and where it ends. Broken JSON runs to the end of the text."""
     try:
-        value, end = json.JSONDecoder().raw_decode(text, start)
+        value, end = json_at(text, start)
         is_broken = text.startswith("}", end)  # It has a bracket too many.
-    except (ValueError, RecursionError):
+    except ValueError:
         is_broken = True
     if is_broken:
         call = written_call(text[start:].rstrip())
