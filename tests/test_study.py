@@ -75,7 +75,12 @@ def test_a_scripted_hint_names_the_fix_and_a_placebo_is_another_turns():
     find, update, done = right_turns(task)
     right = task.wanted["priority"][0]
     wrong = "low" if right != "low" else "high"
-    played = [[find, update, done], [find, update.replace(right, wrong), done], [find, "All set.", done]]
+    played = [
+        [find, update, done],
+        [find, update.replace(right, wrong), done],
+        [update, done],
+        [find, "All set.", done],
+    ]
     sessions = [with_fix_hints(demonstration(task, turns), task) for turns in played]
 
     def hints():
@@ -84,11 +89,11 @@ def test_a_scripted_hint_names_the_fix_and_a_placebo_is_another_turns():
     arguments = json.dumps(json.loads(update.split("\n")[1])["arguments"])
     value, call = (
         f'The user wants "priority": "{right}". Call update_ticket with {arguments}',
-        "Call update_ticket now.",
+        'Your next call must start with {"name": "find_ticket"',
     )
-    assert hints() == [[], [(value, wrong)], [(call, "All")]]
+    assert hints() == [[], [(value, wrong)], [(call, "update_ticket")], []]
     sessions = list(with_placebos(sessions, 0))
-    assert hints() == [[], [(call, wrong)], [(value, "All")]]
+    assert hints() == [[], [(call, wrong)], [(value, "update_ticket")], []]
 
 
 def test_only_a_sessions_first_mistake_gets_a_scripted_hint():

@@ -4,7 +4,7 @@ import json
 import random
 from collections.abc import Iterator
 
-from benchmarks.study.environment import OUTAGE, Json, Task
+from benchmarks.study.environment import Json, Task
 from rwx_lightning.sessions.spans import occurrences
 from rwx_lightning.sessions.values import json_object
 from rwx_lightning.tool_calls.toolbox import Quote, quote_value
@@ -22,14 +22,9 @@ def _right_call(task: Task, earlier: list[Json]) -> tuple[str, Json] | None:
     return f"find_{domain.noun}", {"name": task.name}
 
 
-def _mistake(turn: Json, tool: str, wanted: Json, is_retry: bool) -> tuple[str, Quote] | None:
-    """The hint, and the first wrong part of the turn."""
+def _mistake(call: Json, tool: str, wanted: Json) -> tuple[str, Quote] | None:
+    """The hint, and the first wrong part of the call."""
     whole_call = f"Call {tool} now, with {json.dumps(wanted)}."
-    if not turn.get("tool_calls"):
-        opening, _, rest = turn["content"].strip().partition(" ")
-        hint = f"The last call did not go through. Call {tool} again." if is_retry else f"Call {tool} now."
-        return hint, Quote(opening, rest)
-    call = turn["tool_calls"][0]["function"]
     if call["name"] != tool:
         return f'Your next call must start with {{"name": "{tool}"', Quote(call["name"], call["arguments"])
     given = json_object(call["arguments"])
@@ -48,7 +43,7 @@ def _mistake(turn: Json, tool: str, wanted: Json, is_retry: bool) -> tuple[str, 
 
 
 def with_fix_hints(session: Json, task: Task) -> Json:
-    """Flags the session's first wrong turn. Hints on the turns that follow from it teach the agent to repeat a call."""
+    """Flags the session's first mistake, if that is a wrong call. docs/study.md says what other hints did."""
     messages = session["messages"]
     for index, turn in enumerate(messages[1:], start=1):
         right = _right_call(task, messages[:index])
@@ -56,8 +51,9 @@ def with_fix_hints(session: Json, task: Task) -> Json:
             break
         if turn["role"] != "assistant" or turn.get("weight") == 0:
             continue
-        is_retry = OUTAGE in messages[index - 1]["content"]
-        if mistake := _mistake(turn, *right, is_retry):
+        if not turn.get("tool_calls"):
+            break
+        if mistake := _mistake(turn["tool_calls"][0]["function"], *right):
             hint, quote = mistake
             turn |= {"is_bad_turn": True, "hint": hint}
             if quote.span:
