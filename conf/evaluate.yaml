@@ -4,10 +4,11 @@ defaults:
   - command
   - reading
   - scoring
+  - playing
   - judge: none
   - _self_
 
-task: ??? # hints, regenerate, tool_errors or ab
+task: ??? # hints, regenerate, rollouts, tool_errors or ab
 output: ???
 seed: 0
 privacy: drop # for whatever goes to a judge or a server
@@ -21,6 +22,9 @@ regenerate:
   unflagged: 100
   generations: null
 
+rollouts:
+  baseline: null
+
 server:
   base_url: null
   api_key_env: OPENAI_API_KEY
@@ -28,7 +32,7 @@ server:
   retries: 4
   attempts: 2
   timeout: 600
-  max_tokens: ${regenerate.max_new_tokens}
+  max_tokens: ${oc.select:${task}.max_new_tokens,1024}
   context_tokens: 1000000
   token_budget: null
   extra_body: {}

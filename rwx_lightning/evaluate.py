@@ -1,4 +1,4 @@
-"""Measure hints, mistakes, tool errors or a live experiment: `python -m rwx_lightning.evaluate task=TASK ...`."""
+"""Measure hints, mistakes, rollouts or logs: `python -m rwx_lightning.evaluate task=TASK ...`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +29,8 @@ def _imported(task: Task) -> Callable[[EvaluateSettings], Findings]:
             from rwx_lightning.evaluation.hints import run
         case "regenerate":
             from rwx_lightning.evaluation.regenerate.task import run
+        case "rollouts":
+            from rwx_lightning.evaluation.rollouts.task import run
         case "tool_errors":
             from rwx_lightning.evaluation.tool_errors.task import run
         case "ab":

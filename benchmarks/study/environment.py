@@ -1,19 +1,17 @@
-"""Tasks, the tools that carry them out, and a scripted user who checks the result."""
+"""The study's tasks, and the environment that they are played in: two tools, and a user who checks the result."""
 
 import json
 import random
-import re
-from collections.abc import Generator
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 from jsonschema import Draft202012Validator
 
-from benchmarks.study.domains import DEVELOPMENT, HELD_OUT, TRAINED, Domain
+from benchmarks.study.domains import DEVELOPMENT, HELD_OUT, TRAINED
 
 Json = dict[str, Any]
 
-OUTAGE_RATE, MAX_TURNS = 0.03, 6
+OUTAGE_RATE = 0.03
 OUTAGE = "503 Service Unavailable. Try again later."
 SPLITS = {
     "train": TRAINED,
@@ -22,6 +20,7 @@ SPLITS = {
     "test-tasks": TRAINED,
     "test-tools": HELD_OUT,
 }
+_DOMAINS = {domain.noun: domain for domain in (*TRAINED, *DEVELOPMENT, *HELD_OUT)}
 _FIRST = "north south east west old new main spare summer winter spring autumn garden office harbour river upper lower"
 _SECOND = "project team plan launch review branch account party trip lab store campaign workshop archive studio depot"
 _NAMES = random.Random(0).sample([" ".join(pair) for pair in product(_FIRST.split(), _SECOND.split())], 288)
@@ -31,29 +30,25 @@ _REQUESTS = [
     'For the {noun} "{name}", I want {wishes}.',
     'I need {wishes} for the {noun} "{name}".',
 ]
-_CALL = re.compile(r'\s*\{"name": "(\w+)", "arguments": (.*)\}\s*</tool_call>\s*', re.DOTALL)
 
 
-class Task(NamedTuple):
-    id: str
-    domain: Domain
-    name: str
-    reference: str
-    wanted: dict[str, tuple[Any, str]]  # By argument: the value, and the user's words for it.
-    request: str
-
-
-def tasks(split: str, count: int, draw: int = 0) -> list[Task]:
+def tasks(split: str, count: int, draw: int = 0) -> list[Json]:
     """No record's name is in two splits."""
     names = _NAMES[1 + list(SPLITS).index(split) :: _NAME_POOLS]
     drawn = []
     for number in range(count):
-        rng = random.Random(key := f"{split}-{draw}-{number}")
-        domain, name = SPLITS[split][number % len(SPLITS[split])], rng.choice(names)
+        key = f"{split}-{draw}-{number}"
+        rng = random.Random(key)
+        domain = SPLITS[split][number % len(SPLITS[split])]
+        name = rng.choice(names)
+        # For each argument: the value, and the user's words for it.
         wanted = {argument.name: rng.choice(argument.phrases) for argument in domain.arguments}
         wishes = " and ".join(rng.sample([words for _, words in wanted.values()], len(wanted)))
-        request = rng.choice(_REQUESTS).format(verb=domain.verb, noun=domain.noun, name=name, wishes=wishes)
-        drawn.append(Task(key, domain, name, f"{domain.prefix}{rng.randrange(10, 100)}", wanted, request))
+        prompt = rng.choice(_REQUESTS).format(verb=domain.verb, noun=domain.noun, name=name, wishes=wishes)
+        reference = f"{domain.prefix}{rng.randrange(10, 100)}"
+        drawn.append(
+            {"id": key, "prompt": prompt, "noun": domain.noun, "name": name, "reference": reference, "wanted": wanted}
+        )
     return drawn
 
 
@@ -62,68 +57,90 @@ class ToolError(Exception):
 
 
 class Service:
-    """One task's record, and the two tools that act on it."""
+    """One record, a tool that finds it and a tool that changes it.
 
-    def __init__(self, task: Task) -> None:
-        self._task, self._record, self._calls = task, {}, 0
-        self._schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in task.domain.tools}
+    A session is a success if the record is right when the agent first reports back. If not, the user complains once.
+    """
 
-    def call(self, name: str, text: str) -> Json:
-        task, self._calls = self._task, self._calls + 1
-        if name not in self._schemas:
+    def reset(self, id: str, noun: str, name: str, reference: str, wanted: Json, **_: Any) -> None:
+        self._task_id = id
+        self._domain = _DOMAINS[noun]
+        self._name = name
+        self._reference = reference
+        self._wanted = wanted
+        self._record: Json = {}
+        self._calls = 0
+        self._has_complained = False
+        self._is_success = False
+
+    def get_reward(self) -> float:
+        return float(self._is_success)
+
+    def _get_tools(self) -> list[Json]:
+        return self._domain.tools
+
+    def _call_tool(self, name: str, arguments: Json) -> str:
+        self._calls += 1
+        schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in self._domain.tools}
+        if name not in schemas:
             raise ToolError(f"unknown tool {name!r}")
-        try:
-            arguments = json.loads(text)
-        except ValueError:
-            raise ToolError("the arguments are not valid JSON") from None
-        schema = self._schemas[name] | {"additionalProperties": False}
+        schema = schemas[name] | {"additionalProperties": False}
         if error := next(Draft202012Validator(schema).iter_errors(arguments), None):
             raise ToolError(error.message)
-        if random.Random(f"{task.id}-{self._calls}").random() < OUTAGE_RATE:  # The same for every arm.
+        if random.Random(f"{self._task_id}-{self._calls}").random() < OUTAGE_RATE:  # The same for every arm.
             raise ToolError(OUTAGE)
-        if name.startswith("find_") and arguments["name"].lower() == task.name:
-            return {"shelf": len(task.name), "id": task.reference}
-        if arguments.pop("id", None) != task.reference:
-            raise ToolError(f"no such {task.domain.noun}")
+        if name.startswith("find_") and arguments["name"].lower() == self._name:
+            return json.dumps({"shelf": len(self._name), "id": self._reference})
+        if arguments.pop("id", None) != self._reference:
+            raise ToolError(f"no such {self._domain.noun}")
         self._record = arguments
-        return {"saved": True}
+        return json.dumps({"saved": True})
 
-    def missed(self) -> list[str]:
-        """The user's words for each requirement that the record does not meet."""
-        return [words for name, (value, words) in self._task.wanted.items() if self._record.get(name) != value]
-
-
-def _exchange(text: str, number: int, service: Service) -> list[Json]:
-    """The agent's turn and, if it tried to call a tool, the result. A garbled call counts as a failed one."""
-    content, is_call, rest = text.partition("<tool_call>")
-    if not is_call:
-        return [{"role": "assistant", "content": text}]
-    result = {"role": "tool", "tool_call_id": f"call{number}", "is_error": True}
-    if not (match := _CALL.fullmatch(rest)):
-        return [{"role": "assistant", "content": text, "weight": 0}, result | {"content": "Error: unreadable call"}]
-    try:
-        result |= {"content": json.dumps(service.call(*match.groups())), "is_error": False}
-    except ToolError as error:
-        result["content"] = f"Error: {error}"
-    call = {"id": f"call{number}", "type": "function", "function": {"name": match[1], "arguments": match[2]}}
-    return [{"role": "assistant", "content": content.strip(), "tool_calls": [call]}, result]
+    def _get_user_reply(self, messages: list[Json]) -> str | None:
+        if self._has_complained:
+            return None
+        missed = [words for name, (value, words) in self._wanted.items() if self._record.get(name) != value]
+        if not missed:
+            self._is_success = True
+            return None
+        self._has_complained = True
+        return f"That is wrong. I asked for {missed[0]}."
 
 
-def play(task: Task) -> Generator[Json, str, Json]:
-    """Yields the session so far, is sent the agent's next turn, and returns the whole session.
+class ServiceWithHints(Service):
+    """It names the right call for a session's first mistake, as a stand-in for a capable judge.
 
-    It is a success if the record is right when the agent first reports back. If not, the user complains once.
+    It does so only if that mistake is a wrong call. docs/study.md says what other hints did.
     """
-    service, messages, has_complained = Service(task), [{"role": "user", "content": task.request}], False
-    session = {"id": task.id, "group": task.id, "outcome": "failure", "tools": task.domain.tools, "messages": messages}
-    for number in range(MAX_TURNS):
-        messages += _exchange((yield session), number, service)
-        if messages[-1]["role"] == "tool":
-            continue
-        if has_complained:
-            break
-        if not service.missed():
-            return session | {"outcome": "success"}
-        messages.append({"role": "user", "content": f"That is wrong. I asked for {service.missed()[0]}."})
-        has_complained = True
-    return session
+
+    def _get_feedback(self, messages: list[Json]) -> Json | None:
+        for index, turn in enumerate(messages[1:], start=1):
+            right = self._right_call(messages[:index])
+            if turn["role"] == "user" or right is None:
+                return None
+            if turn["role"] != "assistant" or turn.get("weight") == 0:
+                continue
+            if not turn.get("tool_calls"):
+                return None
+            call = turn["tool_calls"][0]["function"]
+            if call["name"] != right["name"] or _lowered(call["arguments"]) != _lowered(json.dumps(right["arguments"])):
+                return {"turn": index, "right_calls": [right]}
+        return None
+
+    def _right_call(self, earlier: list[Json]) -> Json | None:
+        """What the agent should do after these messages. None is to report back."""
+        results = [json.loads(message["content"]) for message in earlier if message.get("is_error") is False]
+        if any("saved" in result for result in results):
+            return None
+        if any("id" in result for result in results):
+            values = {name: value for name, (value, _) in self._wanted.items()}
+            return {"name": f"{self._domain.verb}_{self._domain.noun}", "arguments": {"id": self._reference} | values}
+        return {"name": f"find_{self._domain.noun}", "arguments": {"name": self._name}}
+
+
+def _lowered(arguments: str) -> Json | None:
+    """A record's name may be written in any case."""
+    try:
+        return json.loads(arguments.lower())
+    except ValueError:
+        return None

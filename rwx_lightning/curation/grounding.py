@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rwx_lightning.curation import questions
 from rwx_lightning.judging.judges import Answer, Judges
 from rwx_lightning.privacy.gate import Cleared
-from rwx_lightning.sessions.schema import ToolCall
+from rwx_lightning.sessions.spans import text_of_calls
 
 MAX_WORDINGS = 3
 MAX_WORDING_CHARACTERS = 600
@@ -68,8 +68,3 @@ class Grounding:
     def _count(self, check: str, has_passed: bool) -> None:
         result = "yes" if has_passed else "no"
         self._notes[f"check/{check}: {result}"] += 1
-
-
-def text_of_calls(calls: list[ToolCall]) -> str:
-    """The text in which a faulty span is looked for."""
-    return " ".join(f"{call.function.name} {call.function.arguments}" for call in calls)

@@ -3,15 +3,14 @@
 from collections import Counter
 
 from rwx_lightning.curation import questions
-from rwx_lightning.curation.grounding import MAX_WORDING_CHARACTERS, Grounding, text_of_calls
+from rwx_lightning.curation.grounding import MAX_WORDING_CHARACTERS, Grounding
 from rwx_lightning.judging.judges import Judges
 from rwx_lightning.privacy.gate import Cleared
 from rwx_lightning.routing.turns import UNAVOIDABLE
 from rwx_lightning.sessions.hinting import BY_RULE
-from rwx_lightning.sessions.schema import Function, Json, Message
-from rwx_lightning.sessions.spans import as_in_json, occurrences
+from rwx_lightning.sessions.schema import Json, Message
+from rwx_lightning.sessions.spans import later_occurrences
 from rwx_lightning.tool_calls.faults import OTHER, CheckedCall
-from rwx_lightning.tool_calls.toolbox import Quote
 
 _VOTES_TO_BLAME = 2
 _MAX_JOINED_CHARACTERS = 10 * MAX_WORDING_CHARACTERS  # Of the hint for all the mistakes of one turn.
@@ -46,7 +45,8 @@ class Labeller:
                 _flag(message, label | {"kind": fault.kind, "basis": BY_RULE})
                 if self._with_hints:
                     _add_hint(message, list(fault.hints))
-                _set_span(message, fault.quote.span, skip=_later_occurrences(fault.quote, call.call, message))
+                span, rest = fault.quote
+                _set_span(message, span, skip=later_occurrences(span, rest, call.call, message))
             if call.kind == OTHER:
                 self._judge_failure(call, label)
 
@@ -159,11 +159,3 @@ def _set_span(message: Message, span: str | None, skip: int = 0) -> None:
     message.faulty_span = span
     if skip:
         message.faulty_span_skip = skip
-
-
-def _later_occurrences(quote: Quote, call: Function, turn: Message) -> int:
-    """How often the quoted text recurs in the rest of its call, and in the turn's later calls."""
-    calls = turn.tool_calls or []
-    position = [id(other.function) for other in calls].index(id(call))  # By identity, as two calls may be equal.
-    rest = f"{quote.rest} {text_of_calls(calls[position + 1 :])}"
-    return len(occurrences(quote.span, rest) or occurrences(as_in_json(quote.span), rest))

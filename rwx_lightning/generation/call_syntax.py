@@ -31,10 +31,14 @@ _FIRST_NUMBER = 1111
 _SECOND_NUMBER = 2222
 
 
+# gpt-oss names the channel before the tool, though its template renders them the other way round.
+_CHANNEL_FIRST = re.compile(r"<\|channel\|>\w+( to=[\w.-]+)\s*(?:<\|constrain\|>)?(?:json)?(?=<\|message\|>)")
+
+
 class _Arguments(NamedTuple):
     """A call's arguments, as read from a text."""
 
-    values: Any
+    text: str  # JSON, unless the model wrote broken JSON.
     stop: int  # Where they end in the text.
 
 
@@ -55,10 +59,15 @@ class CallSyntax:
         example = _rendered(renderer, arguments)
         any_lead = "|".join(map(_pattern, _leads(renderer)))
         self._start = re.compile(f"(?:{any_lead})(?P<tool>{_ANY_NAME})")
+        first_lead = _before(example, _TOOL).lstrip()
+        self._first_lead = re.compile(_pattern(first_lead))
+        # The tag that opens a call, such as `<tool_call>`. Llama's calls are bare JSON, and have none.
+        self._tag = next((unit for unit in units(first_lead)[:1] if unit.startswith(("<", "[")) and unit[1:]), None)
 
         self._fields: _FieldSyntax | None = None
         if json_start := re.search(rf'\{{\s*"{_FIRST_KEY}"\s*:', example):
             before_arguments = example[: json_start.start()]
+            self._closing = re.compile(_pattern(_through_first_tag(_after(example, _SECOND_TEXT).partition("}")[2])))
         else:
             before_arguments = _before(example, _FIRST_KEY)
             self._fields = _FieldSyntax(renderer)
@@ -72,29 +81,50 @@ class CallSyntax:
             raise TemplateError("its tool calls cannot be read back")
 
     def calls(self, text: str, tools: Toolbox) -> list[Function] | None:
-        """The calls in `text`, or None if one is begun but is broken or not finished."""
+        """The calls in a turn's text, or None if one is begun but cannot be read.
+
+        A finished call with broken JSON keeps its arguments as they were written, since that is a mistake to correct.
+        """
+        text = _in_template_order(text)
         calls = []
         position = 0
         while start := self._start.search(text, position):
             arguments = self._arguments(text, start.end(), start["tool"], tools)
             if arguments is None:
-                return None
-            calls.append(Function(name=start["tool"], arguments=json.dumps(arguments.values, ensure_ascii=False)))
+                return None if self._tag is None or self._tag in text else []
+            calls.append(Function(name=start["tool"], arguments=arguments.text))
             position = arguments.stop
+        if self._tag and self._tag in text[position:]:
+            return None
         return calls
+
+    def before_calls(self, text: str) -> str:
+        """What a turn says before its first call."""
+        text = _in_template_order(text)
+        first_call = self._first_lead.search(text) or self._start.search(text)
+        return text[: first_call.start()] if first_call else text
 
     def _arguments(self, text: str, position: int, tool: str, tools: Toolbox) -> _Arguments | None:
         """The arguments of the call whose tool's name ends at `position`."""
         opening = self._opening.match(text, position)
         if self._fields is None:
-            return _json_arguments(text, opening.end()) if opening else None
+            return self._json_arguments(text, opening.end()) if opening else None
         if opening:
             arguments = self._fields.read(text, opening.end(), tool, tools)
             if arguments is not None:
                 return arguments
         if ending := self._no_arguments.match(text, position):
-            return _Arguments({}, ending.end())
+            return _Arguments("{}", ending.end())
         return None
+
+    def _json_arguments(self, text: str, position: int) -> _Arguments | None:
+        with suppress(ValueError):
+            values, stop = json_at(text, position)
+            return _Arguments(json.dumps(values, ensure_ascii=False), stop)
+        closing = self._closing.search(text, position)
+        if closing is None:
+            return None
+        return _Arguments(text[position : closing.start()], closing.end())
 
 
 class _FieldSyntax:
@@ -122,7 +152,7 @@ class _FieldSyntax:
                 return None
             values[field["key"]] = self._value(field, tool, tools)
             if field["end"] is not None:
-                return _Arguments(values, field.start("end"))
+                return _Arguments(json.dumps(values, ensure_ascii=False), field.start("end"))
             position = field.end()
 
     def _value(self, field: re.Match[str], tool: str, tools: Toolbox) -> Any:
@@ -212,11 +242,14 @@ def _between(text: str, first: str, second: str) -> str:
     return _before(_after(text, first), second)
 
 
-def _json_arguments(text: str, position: int) -> _Arguments | None:
-    try:
-        return _Arguments(*json_at(text, position))
-    except ValueError:
-        return None
+def _through_first_tag(text: str) -> str:
+    """All of a text that has no tag."""
+    tag = re.search(r"<[^<>\s]+>", text)
+    return text[: tag.end()] if tag else text
+
+
+def _in_template_order(text: str) -> str:
+    return _CHANNEL_FIRST.sub(r"\1<|channel|>commentary json", text)
 
 
 def _literal(text: str) -> Any:

@@ -9,12 +9,14 @@ from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.generation import continuing
 from rwx_lightning.generation.call_syntax import CallSyntax
-from rwx_lightning.generation.continuing import Draft, Gathered
+from rwx_lightning.generation.continuing import Gathered
+from rwx_lightning.generation.drafts import Draft
 from rwx_lightning.hints.acceptance import FOLLOWS_ORDER, Choices, Mistake, in_reverse_order
 from rwx_lightning.hints.verdicts import PASSED, VerdictCache
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.sessions.hinting import is_made_by_rule
 from rwx_lightning.sessions.schema import Function, Session
+from rwx_lightning.sessions.values import json_object
 from rwx_lightning.tokenizing.encoder import Tokens
 from rwx_lightning.tokenizing.rendering import Renderer
 from rwx_lightning.tokenizing.segments import SessionTokenizer
@@ -172,6 +174,8 @@ class HintCheck:
         text = self._tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False)
         calls = attempt.syntax.calls(text, attempt.mistake.tools)
         if calls and not attempt.draft.has_stopped:
+            return None
+        if calls and any(json_object(call.arguments) is None for call in calls):
             return None
         return calls
 

@@ -13,9 +13,7 @@ from rwx_lightning.hints.choice import Choice
 from rwx_lightning.hints.first_sessions import sessions_to_learn_from
 from rwx_lightning.hints.placebos import Placebos
 from rwx_lightning.hints.scores import HintScorer, Trial, trials_of
-from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.local_model import LocalModel
-from rwx_lightning.models.probe import verify
 from rwx_lightning.sessions.hinting import wordings
 from rwx_lightning.sessions.schema import Json, Session
 from rwx_lightning.settings.evaluation import EvaluatedModelSettings, HintSettings
@@ -94,8 +92,7 @@ class _Selector:
         self._limits = limits
         self._placebos = placebos
         self._suppliers = suppliers
-        backbone = Backbone(model.load())
-        verify(backbone)
+        backbone = model.backbone()
         self._scorer = HintScorer(model, backbone, max_tokens)
         without_reasoning = model.session_tokenizers[False]
         self._check = HintCheck(backbone, model.tokenizer, without_reasoning, user_cache(), max_tokens)

@@ -20,6 +20,8 @@ from rwx_lightning.judging.cache import AnswerCache, cache_key
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.judging import EndpointSettings, Seat
 
+TOO_LONG = "the session does not fit the model's context"
+
 _BYTES_PER_TOKEN = 3
 _MAX_FAILURES_IN_A_ROW = 64
 _RETRY_TEMPERATURE = 0.7
@@ -27,7 +29,7 @@ _SEEDS_PER_ATTEMPT = 1000
 _LOCKS_PER_SLOT = 64  # There are enough locks that two different requests seldom share one.
 
 _OPENAI_HOST = re.compile(r"openai\.(azure\.)?com")
-_TOO_LONG = re.compile(r"context|too long|too large", re.IGNORECASE)
+_ABOUT_THE_LENGTH = re.compile(r"context|too long|too large", re.IGNORECASE)
 _ABOUT_THE_SCHEMA = re.compile("response_format|json_schema")
 
 
@@ -144,8 +146,10 @@ class Endpoint:
             return InputError(f"{answered}; check the key in ${seat.api_key_env}.")
         if status == HTTPStatus.NOT_FOUND:
             return InputError(f"{answered}; check base_url and model.")
-        if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE) and _TOO_LONG.search(complaint):
-            return NoAnswerError("the session does not fit the model's context")
+        if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE) and _ABOUT_THE_LENGTH.search(
+            complaint
+        ):
+            return NoAnswerError(TOO_LONG)
         if "response_format" in request and _ABOUT_THE_SCHEMA.search(complaint):
             return self._failure(f"HTTP {status}; try {self._key}.structured=false")
         return self._failure(f"HTTP {status}")

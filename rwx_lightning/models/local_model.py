@@ -11,6 +11,8 @@ from transformers import AutoTokenizer
 
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.models import loading
+from rwx_lightning.models.backbone import Backbone
+from rwx_lightning.models.probe import verify
 from rwx_lightning.models.readiness import keep_attention_cap
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.evaluation import EvaluatedModelSettings
@@ -22,7 +24,7 @@ from rwx_lightning.tokenizing.template_choice import TemplateSetup, read_templat
 
 
 class LocalModel:
-    """A model on this machine, with its tokenizers. Its weights are not read until `load`."""
+    """A model on this machine, with its tokenizers. Its weights are not read until `backbone`."""
 
     def __init__(self, name: str, settings: EvaluatedModelSettings, sessions: Iterable[tuple[str, Session]]) -> None:
         """`name` is a hub id, or the folder of a model, an adapter or a run. The template must show `sessions`."""
@@ -40,8 +42,9 @@ class LocalModel:
 
         setup = TemplateSetup(self.tokenizer, read_template(settings.chat_template), date.today())
         template = setup.choose(sessions, settings.template_kwargs)
+        self.max_length = settings.max_length or context_length(config) or int(self.tokenizer.model_max_length)
         token_settings = TokenSettings(
-            max_length=settings.max_length or context_length(config) or int(self.tokenizer.model_max_length),
+            max_length=self.max_length,
             long="drop",
             template_kwargs=settings.template_kwargs,
             hint_format=settings.hint_format,
@@ -61,7 +64,13 @@ class LocalModel:
         except TemplateError as error:
             raise InputError(f"{where}: the chat template fails on this session: {error}.") from None
 
-    def load(self) -> Any:
+    def backbone(self) -> Backbone:
+        """Load the weights, and check that our route through the model gives its own logits."""
+        backbone = Backbone(self._load())
+        verify(backbone)
+        return backbone
+
+    def _load(self) -> Any:
         if torch.cuda.is_available():
             model = loading.load(self._base, getattr(torch, self._dtype or "bfloat16"), device_map="cuda")
         else:

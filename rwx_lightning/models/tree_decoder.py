@@ -1,4 +1,4 @@
-"""Fit a stock Transformers decoder for `TreePass`, through `AttentionInterface` and hooks, and then restore it.
+"""Fit a stock Transformers decoder for `DecoderPass`, through `AttentionInterface` and hooks, and then restore it.
 
 Shapes: F tokens fed to the decoder, R of them read.
 """
@@ -12,7 +12,7 @@ from transformers import AttentionInterface, PreTrainedModel
 
 from rwx_lightning.models import families
 from rwx_lightning.models.attention.kernels import AttentionKind
-from rwx_lightning.models.tree_pass import TreePass
+from rwx_lightning.models.decoder_pass import DecoderPass
 from rwx_lightning.workarounds.attention_implementation import using_attention
 
 _IMPLEMENTATION = "rwx_tree"
@@ -25,7 +25,7 @@ def _tree_attention(
     value: Tensor,
     attention_mask: None,
     *,
-    tree_pass: TreePass,
+    tree_pass: DecoderPass,
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
@@ -44,7 +44,7 @@ AttentionInterface.register(_IMPLEMENTATION, _tree_attention)
 class _ReadTokensOnly:
     """Hooks that make parts of the last layer skip the tokens that predict no target."""
 
-    _tree_pass: TreePass
+    _tree_pass: DecoderPass
 
     def note_pass(self, attention: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
         """Only the attention module is told which pass is running, and it is called before the other parts."""

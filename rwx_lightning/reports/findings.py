@@ -27,6 +27,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     template: str = "evaluation"
     details: Sequence[Any] = ()  # The turns that `template` lists below the tables.
+    verdict: str | None = None  # The answer in a sentence, which the page opens with.
 
     def publish(self, output: Path) -> None:
         results = json.dumps(self.results | {"notes": self.notes}, indent=2, allow_nan=False)
@@ -40,9 +41,12 @@ class Findings:
             charts=self.charts,
             notes=self.notes,
             details=self.details,
+            verdict=self.verdict,
         )
         for headings, *rows in self.tables:
             show_table(headings, rows)
         for note in self.notes:
             tell(note)
+        if self.verdict:
+            tell(self.verdict)
         tell(f"Report: {output / REPORT_FILE}")

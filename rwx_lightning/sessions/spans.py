@@ -3,6 +3,8 @@
 import json
 import re
 
+from rwx_lightning.sessions.schema import Function, Message, ToolCall
+
 # A value is chosen together with what leads into it: `"six"` differs from `6` at the quote, and `6` from `"6"` at the
 # space, since the tokenizer joins the space to the quote.
 _LEAD_IN = re.compile(r""" ?(\\?["'])?\Z""")
@@ -22,6 +24,19 @@ def occurrences(span: str, text: str) -> list[range]:
 def as_in_json(span: str) -> str:
     """The span as it is written inside a JSON string."""
     return json.dumps(span, ensure_ascii=False)[1:-1]
+
+
+def text_of_calls(calls: list[ToolCall]) -> str:
+    """The text in which a faulty span is looked for."""
+    return " ".join(f"{call.function.name} {call.function.arguments}" for call in calls)
+
+
+def later_occurrences(span: str, rest_of_call: str, call: Function, turn: Message) -> int:
+    """How often a span of `call` recurs in the rest of that call, and in the turn's later calls."""
+    calls = turn.tool_calls or []
+    position = [id(other.function) for other in calls].index(id(call))  # By identity, as two calls may be equal.
+    rest = f"{rest_of_call} {text_of_calls(calls[position + 1 :])}"
+    return len(occurrences(span, rest) or occurrences(as_in_json(span), rest))
 
 
 def last_quoted(span: str, text: str) -> range | None:

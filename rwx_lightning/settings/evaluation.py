@@ -1,14 +1,16 @@
 """The settings of `evaluate`."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from rwx_lightning.settings.common import HintFormat, NonNegative, ReadSettings, Settings, UserPath
+from rwx_lightning.settings.common import HintFormat, NonNegative, Privacy, ReadSettings, Settings, UserPath
 from rwx_lightning.settings.judging import EndpointSettings, JudgeSettings
 
-Task = Literal["hints", "regenerate", "tool_errors", "ab"]
+Task = Literal["hints", "regenerate", "rollouts", "tool_errors", "ab"]
+
+MAX_TURNS = 1000
 
 
 class EvaluatedModelSettings(Settings):
@@ -41,6 +43,31 @@ class RegenerateSettings(Settings):
     generations: UserPath | None
 
 
+class EnvironmentSettings(Settings):
+    """Where a task's tools and reward come from: a class, an MCP server, or both."""
+
+    env: str | None
+    mcp: Annotated[str, Field(min_length=1)] | Annotated[list[str], Field(min_length=1)] | None
+
+
+class PlaySettings(Settings):
+    """The `rollouts` keys that say how a task is played."""
+
+    samples: int = Field(ge=1, le=100)
+    temperature: NonNegative
+    max_turns: int = Field(ge=1, le=MAX_TURNS)
+    max_new_tokens: PositiveInt
+    success_reward: float = Field(allow_inf_nan=False)
+    timeout: float = Field(gt=0, le=86_400)
+    concurrency: int = Field(ge=1, le=1024)
+
+
+class RolloutSettings(PlaySettings):
+    """All the `rollouts` keys of `evaluate`."""
+
+    baseline: str | None
+
+
 class ExperimentSettings(Settings):
     """The `ab` keys: the names of the arms, and how the experiment was planned."""
 
@@ -50,7 +77,7 @@ class ExperimentSettings(Settings):
     planned_users: PositiveInt
 
 
-class EvaluateSettings(ReadSettings):
+class EvaluateSettings(ReadSettings, EnvironmentSettings):
     """Every key of `evaluate`. The defaults are in conf/evaluate.yaml."""
 
     task: Task
@@ -59,11 +86,12 @@ class EvaluateSettings(ReadSettings):
     seed: int = Field(ge=0, lt=2**24)
     model: EvaluatedModelSettings
     hints: HintSettings
-    privacy: Literal["drop", "pseudonymize"]
+    privacy: Privacy
     not_personal: list[str]
     judge: JudgeSettings
     server: EndpointSettings
     regenerate: RegenerateSettings
+    rollouts: RolloutSettings
     ab: ExperimentSettings
 
     @property
@@ -86,7 +114,19 @@ class EvaluateSettings(ReadSettings):
         has_too_many = len(self.inputs) > 1 and self.task != "tool_errors"
         if has_too_many or not self.inputs:
             raise ValueError(f"input: name one file, folder or glob for task={self.task}")
-        needs_model = self.task in ("hints", "regenerate") and not self.regenerate.generations
+        needs_model = self.task in ("hints", "regenerate", "rollouts") and not self.regenerate.generations
         if needs_model and not self.model.name:
             raise ValueError(f"model.name: task={self.task} needs a model")
+        if self.task == "rollouts" and not (self.env or self.mcp):
+            raise ValueError(
+                "env: task=rollouts needs an environment, such as env=my_module.MyClass, or a server in mcp"
+            )
+        if self.task == "rollouts" and self.server.base_url and self.privacy == "pseudonymize":
+            raise ValueError("privacy: tools cannot act on stand-ins; set drop, or none if the server may see the data")
+        if self.task != "rollouts" and self.privacy == "none":
+            raise ValueError("privacy: set drop or pseudonymize, as none is only for task=rollouts")
         return self
+
+    @property
+    def gate_mode(self) -> Literal["drop", "pseudonymize"]:
+        return "pseudonymize" if self.privacy == "pseudonymize" else "drop"

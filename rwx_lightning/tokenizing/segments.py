@@ -108,11 +108,7 @@ class SessionTokenizer:
 
     def segments(self, session: Session) -> list[Segment]:
         """The turns that fit with their whole history are one segment. With windows, each window is one more."""
-        renderer = self.renderer(session)
-        messages = [renderer.template.chat_message(message, self._encoder.escape) for message in session.messages]
-        arrangement = renderer.arranger.arrange(messages)
-        tools = self._cached_tools(json.dumps(tools_to_show(session)))
-        chat = _Chat(renderer, tools, arrangement.messages)
+        chat, arrangement = self._arranged(session)
         requests = self._requests(session, arrangement)
         if not requests:
             return []
@@ -137,6 +133,22 @@ class SessionTokenizer:
         if not trained_turns(variant):
             return {}
         return {turn.index: turn for turn in turns_in(self.segments(variant))}
+
+    def prompt(self, session: Session) -> Tokens | None:
+        """The context of the turn that comes after the session's messages. None if it is past the length limit."""
+        chat, arrangement = self._arranged(session)
+        if len(chat.messages) + arrangement.merged < len(session.messages):
+            raise TemplateError("it cannot show every message in its place")
+        context = chat.renderer.template.render(chat.messages, chat.tools, prompt=True)
+        encoded = self._encode(ContextEncoder(self._encoder), TurnText(context, opening="", target=""))
+        return encoded.path if encoded else None
+
+    def _arranged(self, session: Session) -> tuple[_Chat, Arrangement]:
+        renderer = self.renderer(session)
+        messages = [renderer.template.chat_message(message, self._encoder.escape) for message in session.messages]
+        arrangement = renderer.arranger.arrange(messages)
+        tools = self._cached_tools(json.dumps(tools_to_show(session)))
+        return _Chat(renderer, tools, arrangement.messages), arrangement
 
     def _escape_json(self, text: str) -> Any:
         return self._encoder.escape(json.loads(text))

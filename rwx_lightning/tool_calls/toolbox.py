@@ -100,7 +100,7 @@ def quote_value(arguments: Json, place: Place) -> Quote:
     return Quote(_dumped(value), rest)
 
 
-def _quote_broken(text: str) -> Quote:
+def quote_broken(text: str) -> Quote:
     """Quote arguments that are no JSON object, from the character that a parser stops at."""
     try:
         json.loads(text)
@@ -216,7 +216,7 @@ def _broken_json(call: Function) -> Fault:
         f"Write the arguments of {call.name} as one valid JSON object, with double quotes and every bracket closed.",
         f'Write "arguments": {{ and go on with the fields of {call.name}. They are an object, not a string.',
     )
-    return Fault("broken JSON", hints, _quote_broken(call.arguments))
+    return Fault("broken JSON", hints, quote_broken(call.arguments))
 
 
 class _Violation(NamedTuple):

@@ -5,12 +5,13 @@ import pytest
 import torch
 
 from rwx_lightning.generation import continuing
+from rwx_lightning.generation.drafts import Draft
 from rwx_lightning.models.backbone import Backbone
 from tests.samples import tiny_model
 
 
-@pytest.mark.parametrize("model_type", ["llama", "mistral", "cohere", "qwen3_5_text"])
-@pytest.mark.parametrize("max_tokens", [1, 10**6])
+@pytest.mark.parametrize("model_type", ["llama", "mistral", "gemma2", "gpt_oss", "cohere", "gpt2", "glm_moe_dsa", "qwen3_5_text"])
+@pytest.mark.parametrize("max_tokens", [1, 70, 10**6])
 def test_continuing_writes_what_generate_does(device, model_type, max_tokens):
     model, draw = tiny_model(model_type).to(device), np.random.default_rng(0)
     shared = draw.integers(500, size=50, dtype=np.int32)
@@ -23,7 +24,7 @@ def test_continuing_writes_what_generate_does(device, model_type, max_tokens):
         for prompt in prompts
     ]
     stop = expected[1][2]
-    drafts = [continuing.Draft(prompt, {stop}, 7) for prompt in prompts]
+    drafts = [Draft(prompt, {stop}, 7) for prompt in prompts]
     continuing.write(Backbone(model), drafts, max_tokens, lambda work: work())
     assert [draft.written for draft in drafts] == [
         tokens[: tokens.index(stop) + 1] if stop in tokens else tokens for tokens in expected

@@ -41,7 +41,7 @@ def table_of_sessions(settings: EvaluateSettings, not_judged: Counter[str]) -> p
     judges = None
     if settings.judge.base_url:
         judges = Judges(settings.judge, settings.output / JUDGE_CACHE)
-    gate = Gate(settings.privacy, settings.opt_out_list, settings.not_personal)
+    gate = Gate(settings.gate_mode, settings.opt_out_list, settings.not_personal)
     users = _Users(gate, settings.error_pattern)
     for rated in _rated_sessions(settings, judges, gate):
         users.add(rated)

@@ -89,7 +89,7 @@ def choose_cases(settings: EvaluateSettings, notes: list[str]) -> Chosen:
     Sessions that either model was trained on are used only if there are no others. What is left out goes in `notes`.
     """
     baseline = settings.regenerate.baseline
-    gate = Gate(settings.privacy, settings.opt_out_list, settings.not_personal)
+    gate = Gate(settings.gate_mode, settings.opt_out_list, settings.not_personal)
     trained_fingerprints: set[str] = set()
     if baseline:
         trained_fingerprints = _trained_on([baseline, settings.model.name or ""], notes)

@@ -26,6 +26,7 @@ class Generation(Record):
     condition: str
     sample: int
     reply: Message
+    has_unreadable_call: bool | None = None
 
 
 def write_generations(path: Path, settings: EvaluateSettings, cases: list[Case], notes: list[str]) -> None:
@@ -67,5 +68,6 @@ def _generated(settings: EvaluateSettings, cases: list[Case], missing: Counter[s
                 turn=request.case.turn,
                 condition=request.condition.name,
                 sample=request.sample,
-                reply=Message(**reply),
+                reply=reply.as_turn(request.case.turn),
+                has_unreadable_call=reply.has_unreadable_call or None,
             )

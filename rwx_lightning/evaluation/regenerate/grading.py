@@ -29,13 +29,13 @@ class Regeneration(Answer):
     right_action: bool
 
 
-def grade(case: Case, reply: Message, judges: Judges | None) -> Grades:
+def grade(case: Case, reply: Message, has_unreadable_call: bool, judges: Judges | None) -> Grades:
     """The reply's grades. `avoided` and `right_action` are absent where nothing could decide them."""
     calls = [call.function for call in reply.tool_calls or []]
     reasoning = reply.reasoning_content or ""
     content = reply.content or ""
-    # A call that could not even be parsed is left in the text.
-    has_schema_error = _breaks_schema(case, calls) or CALL_TAG in content
+    # A server leaves a call that it could not parse in the text.
+    has_schema_error = _breaks_schema(case, calls) or has_unreadable_call or CALL_TAG in content
     grades: Grades = {
         "schema_error": has_schema_error,
         "calls_a_tool": bool(calls),

@@ -1,15 +1,10 @@
-"""Which replies to ask for, and the one form that a reply has, whether a server or a local model wrote it."""
+"""Which replies to ask for."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from rwx_lightning.evaluation.regenerate.cases import FEEDBACK, UNFLAGGED, Case
-from rwx_lightning.logs.normalise import normal_messages, pair_results
-from rwx_lightning.sessions.schema import Json, Message
 from rwx_lightning.settings.evaluation import EvaluateSettings, RegenerateSettings
-
-# The fields of a message that a model reads or writes, besides its calls. Flags, hints and labels are not among them.
-CHAT_FIELDS = ("role", "content", "tool_call_id", "reasoning_content")
 
 
 class Condition(NamedTuple):
@@ -45,10 +40,3 @@ def requests_for(cases: list[Case], condition: Condition, settings: RegenerateSe
         else:
             for sample in range(settings.samples):
                 yield Request(case, condition, sample, settings.temperature)
-
-
-def as_reply(message: Json) -> Json:
-    """A written message in the session format. Reasoning and calls in its text move to fields of their own."""
-    (reply,) = normal_messages([message | {"role": "assistant"}])
-    pair_results([reply])  # This gives an id to each call that has none.
-    return Message.model_validate(reply).model_dump(include={*CHAT_FIELDS, "tool_calls"}, exclude_none=True)

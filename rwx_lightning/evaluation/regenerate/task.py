@@ -25,6 +25,7 @@ class _Reply(NamedTuple):
     case: Case
     condition: str
     message: Message
+    has_unreadable_call: bool
 
 
 def run(settings: EvaluateSettings) -> Findings:
@@ -60,11 +61,13 @@ def _saved_replies(path: Path, cases: list[Case], conditions: list[str]) -> Iter
     for generation in read_generations(path):
         case = by_place.get((generation.session, generation.turn))
         if case and generation.condition in conditions:
-            yield _Reply(case, generation.condition, generation.reply)
+            yield _Reply(case, generation.condition, generation.reply, bool(generation.has_unreadable_call))
 
 
 def _graded(replies: list[_Reply], judges: Judges | None, concurrency: int) -> dict[Case, Samples]:
-    all_grades = in_order(lambda reply: grade(reply.case, reply.message, judges), replies, concurrency)
+    all_grades = in_order(
+        lambda reply: grade(reply.case, reply.message, reply.has_unreadable_call, judges), replies, concurrency
+    )
     graded: dict[Case, Samples] = defaultdict(lambda: defaultdict(list))
     for reply, grades in zip(replies, all_grades, strict=True):
         graded[reply.case][reply.condition].append(grades)

@@ -34,14 +34,11 @@ class TiledAttention:
         self._tree = tree
         self._queries = queries
         self._window = window or len(tree)
-        self._softcap = softcap
+        self.softcap = softcap
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, sinks: Tensor | None) -> Tensor:
         """[1, H, Q, D], [1, G, N, D], [1, G, N, D], and sinks [H] -> [1, H, Q, D]"""
-        _, heads, _, head_size = query.shape
-        if sinks is None:
-            sinks = query.new_full((heads,), -torch.inf)  # These take no share of the softmax.
-        scale = scale or head_size**-0.5
+        scale, sinks = with_defaults(query, scale, sinks)
         output: Tensor = _AttendByTiles.apply(query, key, value, sinks, self, scale)
         return output
 
@@ -61,28 +58,37 @@ class TiledAttention:
             in_window = depth[query_at] - depth[keys] < self._window  # [C, S]
             yield Tile(queries, torch.from_numpy(keys), torch.from_numpy(is_ancestor & in_window))
 
-    def attend_in_tile(
-        self, query: Tensor, key: Tensor, value: Tensor, sinks: Tensor, sees: Tensor, scale: float
-    ) -> Tensor:
-        """[1, H, C, D], [1, G, S, D], [1, G, S, D], [H], [C, S] -> [1, H, C, D]"""
-        _, heads, queries, head_size = query.shape
-        _, key_heads, keys, _ = key.shape
 
-        # The query heads that share a key/value head are stacked, so that its keys and values need no copies.
-        stacked = (query * scale).reshape(key_heads, -1, head_size)  # [G, H / G * C, D]
-        scores = (stacked @ key[0].mT).view(heads, queries, keys)  # [H, C, S]
-        scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
-        if self._softcap:
-            scores = torch.tanh(scores / self._softcap) * self._softcap
-        scores = scores.masked_fill(~sees, -torch.inf)
+def with_defaults(query: Tensor, scale: float | None, sinks: Tensor | None) -> tuple[float, Tensor]:
+    """The scale and the sinks for `attend_in_tile`, where a layer has none of its own."""
+    _, heads, _, head_size = query.shape
+    if sinks is None:
+        sinks = query.new_full((heads,), -torch.inf)  # These take no share of the softmax.
+    return scale or head_size**-0.5, sinks
 
-        # A sink is a key with no value: it joins the softmax, and its weight is then dropped.
-        sink_scores = sinks[:, None, None].expand(-1, queries, 1)  # [H, C, 1]
-        scores = torch.cat([scores, sink_scores], -1)  # [H, C, S + 1]
-        weights = scores.softmax(-1)[..., :-1].to(value.dtype)  # [H, C, S]
 
-        output = weights.reshape(key_heads, -1, keys) @ value[0]  # [G, H / G * C, D]
-        return output.view(1, heads, queries, -1)
+def attend_in_tile(
+    query: Tensor, key: Tensor, value: Tensor, sinks: Tensor, sees: Tensor, scale: float, softcap: float | None
+) -> Tensor:
+    """[1, H, C, D], [1, G, S, D], [1, G, S, D], [H], [C, S] -> [1, H, C, D]"""
+    _, heads, queries, head_size = query.shape
+    _, key_heads, keys, _ = key.shape
+
+    # The query heads that share a key/value head are stacked, so that its keys and values need no copies.
+    stacked = (query * scale).reshape(key_heads, -1, head_size)  # [G, H / G * C, D]
+    scores = (stacked @ key[0].mT).view(heads, queries, keys)  # [H, C, S]
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    if softcap:
+        scores = torch.tanh(scores / softcap) * softcap
+    scores = scores.masked_fill(~sees, -torch.inf)
+
+    # A sink is a key with no value: it joins the softmax, and its weight is then dropped.
+    sink_scores = sinks[:, None, None].expand(-1, queries, 1)  # [H, C, 1]
+    scores = torch.cat([scores, sink_scores], -1)  # [H, C, S + 1]
+    weights = scores.softmax(-1)[..., :-1].to(value.dtype)  # [H, C, S]
+
+    output = weights.reshape(key_heads, -1, keys) @ value[0]  # [G, H / G * C, D]
+    return output.view(1, heads, queries, -1)
 
 
 class _AttendByTiles(torch.autograd.Function):
@@ -96,7 +102,9 @@ class _AttendByTiles(torch.autograd.Function):
         ctx.attention = attention
         ctx.scale = scale
         outputs = [
-            attention.attend_in_tile(query[:, :, queries], key[:, :, keys], value[:, :, keys], sinks, sees, scale)
+            attend_in_tile(
+                query[:, :, queries], key[:, :, keys], value[:, :, keys], sinks, sees, scale, attention.softcap
+            )
             for queries, keys, sees in attention.tiles()
         ]
         return torch.cat(outputs, 2)  # [1, H, Q, D]
@@ -114,7 +122,7 @@ class _AttendByTiles(torch.autograd.Function):
                 for tensor in (query[:, :, queries], key[:, :, keys], value[:, :, keys], sinks)
             ]
             with torch.enable_grad():
-                output = ctx.attention.attend_in_tile(*inputs, sees, ctx.scale)  # [1, H, C, D]
+                output = attend_in_tile(*inputs, sees, ctx.scale, ctx.attention.softcap)  # [1, H, C, D]
             tile_d_query, tile_d_key, tile_d_value, tile_d_sinks = torch.autograd.grad(
                 output, inputs, d_output[:, :, queries]
             )

@@ -1,0 +1,72 @@
+"""An instance of the user's environment class, called as TRL calls it.
+
+Its public methods are its tools. The optional hooks start with an underscore, so that TRL does not offer them as tools.
+"""
+
+import asyncio
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from rwx_lightning.errors import InputError, blaming
+from rwx_lightning.sessions.schema import Json
+
+_NOT_TOOLS = ("reset", "get_reward")
+
+
+def load_factory(name: str) -> Callable[[], Any]:
+    """The class or function that `env` names, as `module.Name`."""
+    with blaming(f"env: cannot import {name}", "name a class as my_module.MyClass, from this folder or a package"):
+        factory: Callable[[], Any] = pkgutil.resolve_name(name)
+    if not callable(factory):
+        raise InputError(f"env: {name} is not a class; name one as my_module.MyClass.")
+    return factory
+
+
+def as_result_text(value: Any) -> str:
+    """What the model reads of a returned value. As in TRL, a list may be one of content blocks."""
+    if (
+        value
+        and isinstance(value, list)
+        and all(isinstance(part, dict) and part.get("type") == "text" for part in value)
+    ):
+        return "".join(part["text"] for part in value)
+    return str(value)
+
+
+class UserEnvironment:
+    """Calls the methods of one instance, whether they are plain or `async`."""
+
+    def __init__(self, instance: Any) -> None:
+        self._instance = instance
+        self._runner = asyncio.Runner()  # All of an instance's coroutines share one loop.
+        members = inspect.getmembers(type(instance), inspect.isfunction)  # On the instance, properties would be run.
+        self.tool_names = [name for name, _ in members if name not in _NOT_TOOLS and not name.startswith("_")]
+
+    def has(self, method: str) -> bool:
+        return callable(getattr(self._instance, method, None))
+
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> Any:
+        """None if the instance has no such method."""
+        if not self.has(method):
+            return None
+        result = getattr(self._instance, method)(*arguments, **keywords)
+        if inspect.iscoroutine(result):
+            return self._runner.run(result)
+        return result
+
+    def reward(self, messages: list[Json]) -> float | None:
+        if not self.has("get_reward"):
+            return None
+        if "messages" in inspect.signature(self._instance.get_reward).parameters:
+            return float(self.call("get_reward", messages=messages))
+        return float(self.call("get_reward"))
+
+    def tool_schemas(self) -> list[Json]:
+        """From each method's type hints and docstring."""
+        if not self.tool_names:
+            return []
+        from transformers.utils import get_json_schema  # Imported late, since it takes seconds to load.
+
+        return [get_json_schema(getattr(self._instance, name)) for name in self.tool_names]

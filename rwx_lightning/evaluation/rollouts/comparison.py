@@ -1,0 +1,57 @@
+"""The figures of one model's sessions, and how they differ from a baseline's on the same trials."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from rwx_lightning.evaluation.rollouts.playing import facts_of
+from rwx_lightning.evaluation.tool_errors.tally import Tally
+from rwx_lightning.reports.verdicts import Verdict, verdict_on
+from rwx_lightning.sessions.schema import Json, Session
+
+
+class Played(NamedTuple):
+    """One model's sessions, in the order of their trials."""
+
+    name: str
+    sessions: list[Session]
+
+    def figures(self) -> Json:
+        return {"model": self.name} | _tally(self.sessions).results()
+
+
+class Pair(NamedTuple):
+    """The sessions of one trial."""
+
+    baseline: Session
+    model: Session
+
+    @property
+    def gain(self) -> int:
+        """1 if only the model succeeded, -1 if only the baseline did, and otherwise 0."""
+        return (self.model.outcome == "success") - (self.baseline.outcome == "success")
+
+
+class Comparison:
+    """A model against a baseline, on the trials that both completed."""
+
+    def __init__(self, model: Played, baseline: Played) -> None:
+        pairs = [Pair(*sessions) for sessions in zip(baseline.sessions, model.sessions, strict=True)]
+        pairs = [pair for pair in pairs if all(session.outcome != "incomplete" for session in pair)]
+        self.changed = [pair for pair in pairs if pair.gain]
+        self.changes = _tally([pair.model for pair in pairs]).changes_from(_tally([pair.baseline for pair in pairs]))
+
+        gains: Counter[str | None] = Counter()
+        for pair in self.changed:
+            gains[pair.model.group] += pair.gain
+        changed_groups = sum(gain != 0 for gain in gains.values())
+        self.verdict: Verdict = verdict_on(self.changes["task_success"], changed_groups)
+
+
+def _tally(sessions: list[Session]) -> Tally:
+    """Calls and results that a task's prompt holds are not the model's, and are left out."""
+    tally = Tally(error_patterns={})
+    for session in sessions:
+        if session.outcome != "incomplete":
+            request_onwards = session.messages[facts_of(session)["prompt_messages"] :]
+            tally.add(session.model_copy(update={"messages": request_onwards}))
+    return tally

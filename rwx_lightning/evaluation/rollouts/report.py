@@ -1,0 +1,85 @@
+"""The verdict, tables and charts of rollouts, and the sessions that the page shows."""
+
+from collections import Counter
+
+from rwx_lightning.evaluation.rollouts.comparison import Comparison, Played
+from rwx_lightning.evaluation.rollouts.playing import FINISHED, facts_of
+from rwx_lightning.reports.charts import estimates_chart
+from rwx_lightning.reports.estimates import Estimate, shown
+from rwx_lightning.reports.findings import Findings
+from rwx_lightning.reports.page import Table
+from rwx_lightning.reports.verdicts import in_points, sentence
+from rwx_lightning.sessions.schema import Json
+
+_MAX_SHOWN = 100  # Trials on the page.
+_MAX_ENDINGS = 8  # Reasons why sessions ended, for each model.
+_NO_OUTCOMES = "The sessions have no outcome, as there is no get_reward. A judge in `curate` can give them one."
+
+
+def findings_of(model: Played, baseline: Played | None = None) -> Findings:
+    results = model.figures()
+    success = results["task_success"]
+    sides = [results]
+    notes = _unusual_endings(model)
+    tables = []
+    if baseline is None:
+        verdict = f"{model.name} succeeds in {shown(success)} of {results['sessions']:,} sessions."
+        failed = [session for session in model.sessions if session.outcome == "failure"]
+        rows = [[(model.name, session)] for session in failed]
+        heading = "Sessions that failed"
+    else:
+        comparison = Comparison(model, baseline)
+        changes = comparison.changes
+        sides.insert(0, baseline.figures())
+        results = results | {"baseline": sides[0], "change": changes, "verdict": comparison.verdict}
+        verdict = sentence(comparison.verdict, model.name, baseline.name, "task success", changes["task_success"])
+        notes += _unusual_endings(baseline)
+        tables.append(_changes_table(changes))
+        losses_first = sorted(comparison.changed, key=lambda pair: pair.gain)
+        rows = [[(baseline.name, pair.baseline), (model.name, pair.model)] for pair in losses_first]
+        heading = "Tasks that changed"
+    if success["value"] is None:
+        verdict = _NO_OUTCOMES
+
+    if len(rows) > _MAX_SHOWN:
+        heading += f": the first {_MAX_SHOWN} of {len(rows):,}"
+    notes.append("Intervals are 95%, and each task or group of tasks counts once.")
+    chart = estimates_chart("Task success (%)", {side["model"]: side["task_success"] for side in sides})
+    return Findings(
+        "Rollouts",
+        results,
+        [_overview_table(sides), *tables],
+        [chart],
+        notes,
+        template="rollouts",
+        details=[(heading, rows[:_MAX_SHOWN])],
+        verdict=verdict,
+    )
+
+
+def _overview_table(sides: list[Json]) -> Table:
+    table = [["Model", "sessions", "task success", "tool errors", "calls a session"]]
+    for figures in sides:
+        errors = Estimate(value=figures["rate"], interval=figures["interval"])
+        cells = [shown(figures["task_success"]), shown(errors), f"{figures['calls_per_session']:.2f}"]
+        table.append([figures["model"], f"{figures['sessions']:,}", *cells])
+    return table
+
+
+def _changes_table(changes: dict[str, Estimate]) -> Table:
+    return [
+        ["Model minus baseline", ""],
+        ["task success", in_points(changes["task_success"])],
+        ["tool errors", in_points(changes["rate"])],
+        ["calls a session", shown(changes["calls_per_session"], "+.2f")],
+    ]
+
+
+def _unusual_endings(played: Played) -> list[str]:
+    endings = Counter((facts_of(session)["ended"], session.outcome == "incomplete") for session in played.sessions)
+    del endings[FINISHED, False]
+    notes = []
+    for (reason, is_incomplete), count in endings.most_common(_MAX_ENDINGS):
+        fate = "are left out, and will be tried again by the next run," if is_incomplete else "ended"
+        notes.append(f"{played.name}: {count:,} sessions {fate} because {reason.rstrip('.')}.")
+    return notes
