@@ -1,10 +1,11 @@
-"""Writes sessions.jsonl and raw.jsonl. Every session is synthetic, with model-written text, flags and hints.
+"""Writes sessions.jsonl, raw.jsonl and tasks.jsonl. Every session is synthetic, with model-written text, flags and hints.
 
 python data_fixtures/generate.py
 """
 
 import json
 import random
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -141,7 +142,29 @@ def raw_sessions() -> dict[str, Json]:
     return made | {"late-preference": {"messages": late}}
 
 
+SPEEDS = {
+    "economy": ["the cheapest way", "at the lowest price", "by slow post"],
+    "standard": ["the usual way", "at normal speed", "by regular post"],
+    "express": ["as fast as you can", "overnight", "in a rush"],
+}
+INSURANCE = {
+    True: ["It is valuable.", "Cover it against loss.", "Insure it."],
+    False: ["It is worthless.", "Pay for no extras.", "Do not insure it."],
+}
+GOODS = ["lamp", "book", "chair", "clock", "coat", "kettle", "radio", "rug"]
+
+
+def tasks() -> list[Json]:
+    """For the environment in parcels.py. No two are the same."""
+    made = []
+    for speed, insured, goods in product(SPEEDS, INSURANCE, GOODS):
+        for how, care in product(SPEEDS[speed], INSURANCE[insured]):
+            made.append({"prompt": f"Ship my {goods} {how}. {care}", "right": {"speed": speed, "insured": insured}})
+    return random.Random(0).sample(made, 96)
+
+
 if __name__ == "__main__":
+    Path(__file__).with_name("tasks.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks()))
     for file, made in (("sessions.jsonl", sessions()), ("raw.jsonl", raw_sessions())):
         rows = [{"id": name, "synthetic": True, "outcome": "success"} | session for name, session in made.items()]
         Path(__file__).with_name(file).write_text("".join(json.dumps(row) + "\n" for row in rows))

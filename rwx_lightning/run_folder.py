@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,10 @@ def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _write_lines(path: Path, lines: list[str]) -> None:
+    write_whole(path, "".join(f"{line}\n" for line in lines))
+
+
 class RunFolder:
     """Names the files of one run, and reads and writes them."""
 
@@ -38,9 +43,16 @@ class RunFolder:
         self.summary = path / "summary.json"
         self.model = path / "model"
         self.trained_sessions = path / "trained_sessions.txt"
+        self.inherited_sessions = path / "inherited_sessions.txt"
         self.curves = path / "curves.html"
         self.failure = path / "failure.txt"
         self.checkpoint_folder = path / "checkpoints"
+
+    @classmethod
+    def of_model(cls, name: str | Path) -> "RunFolder":
+        """The run that a model's name stands for, whether it names the run or its `model` folder. It may not exist."""
+        folder = Path(name).expanduser()
+        return cls(folder.parent if folder.name == "model" else folder)
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoint_folder / f"step-{step:08d}.ckpt"
@@ -80,7 +92,25 @@ class RunFolder:
         write_whole(self.config, _HEADER + OmegaConf.to_yaml(config))
 
     def write_trained_sessions(self, fingerprints: list[str]) -> None:
-        write_whole(self.trained_sessions, "".join(f"{fingerprint}\n" for fingerprint in fingerprints))
+        _write_lines(self.trained_sessions, fingerprints)
+
+    def write_inherited_sessions(self, fingerprints: Collection[str]) -> None:
+        if fingerprints:
+            _write_lines(self.inherited_sessions, sorted(fingerprints))
+        else:  # An earlier start, which saved no checkpoint, may have had another ancestor.
+            self.inherited_sessions.unlink(missing_ok=True)
+
+    def read_inherited_sessions(self) -> set[str]:
+        """The fingerprints of the sessions that the run's starting model had been trained on."""
+        if not self.inherited_sessions.is_file():
+            return set()
+        return set(self.inherited_sessions.read_text().split())
+
+    def all_trained_sessions(self) -> set[str] | None:
+        """Those of the run and of all its ancestors. None if the folder has no such record."""
+        if not self.trained_sessions.is_file():
+            return None
+        return set(self.trained_sessions.read_text().split()) | self.read_inherited_sessions()
 
     def read_summary(self) -> dict[str, Any]:
         if not self.summary.exists():

@@ -95,6 +95,7 @@ class SessionDataModule(LightningDataModule):
         self.tokenizer = tokenizer
         self.seed = seed
         self.pairs = pairs
+        self.already_trained: set[str] = set()  # Fingerprints of sessions that the model knows. None is held out.
         self._token_settings = validated(
             TokenSettings,
             max_length=self.max_length,
@@ -127,11 +128,17 @@ class SessionDataModule(LightningDataModule):
         self.store, self.report = preparation.load(self.cache_dir, strict)
         if strict:
             self._require_a_session()
-        self.train_sessions, self.val_sessions = plan.split(
-            self.store.groups(), self.store.ce_tokens, self.store.kl_tokens, self.settings.val_fraction, self.seed
-        )
+        self.train_sessions, self.val_sessions = self._split()
         self._prepared = preparation
         self._hint_choices = []
+
+    def _split(self) -> tuple[plan.Indices, plan.Indices]:
+        store = self.store
+        seen = set()
+        if self.already_trained:
+            fingerprints = store.fingerprints(np.arange(len(store)))
+            seen = {session for session, fingerprint in enumerate(fingerprints) if fingerprint in self.already_trained}
+        return plan.split(store.groups(), store.ce_tokens, store.kl_tokens, self.settings.val_fraction, self.seed, seen)
 
     def _require_a_session(self) -> None:
         if len(self.store):

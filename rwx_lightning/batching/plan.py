@@ -1,6 +1,6 @@
 """Which sessions go where. Every rank works this out alone, from the seed and the token counts."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,9 +22,17 @@ class EpochCounts:
 
 
 def split(
-    groups: Sequence[str | None], ce_tokens: Indices, kl_tokens: Indices, fraction: float, seed: int
+    groups: Sequence[str | None],
+    ce_tokens: Indices,
+    kl_tokens: Indices,
+    fraction: float,
+    seed: int,
+    already_trained: Collection[int] = (),
 ) -> tuple[Indices, Indices]:
-    """Training and validation sessions. Groups stay whole, and both sides get their share of the mistakes."""
+    """Training and validation sessions. Groups stay whole, and both sides get their share of the mistakes.
+
+    A group with a session that the model has `already_trained` on is not held out.
+    """
     with_mistakes, without_mistakes = [], []
     for group in _shuffled_groups(groups, seed):
         if kl_tokens[group].any():
@@ -37,6 +45,8 @@ def split(
     for stratum in (with_mistakes, without_mistakes):
         room = fraction * sum(map(len, stratum))
         for group in stratum[:-1]:  # The last group of each stratum is always trained on.
+            if any(session in already_trained for session in group):
+                continue
             ce_in_group = ce_tokens[group].sum()
             mostly_fits = len(group) / 2 <= room
             leaves_something_to_imitate = ce_in_group == 0 or ce_in_group < ce_in_training

@@ -1,1 +1,1 @@
-"""Tasks, and the environments in which a model plays them. Each session's environment runs in a process of its own."""
+"""Tasks, and the environments in which a model plays them. Each session has a process of its own."""

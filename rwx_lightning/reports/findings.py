@@ -29,7 +29,8 @@ class Findings:
     details: Sequence[Any] = ()  # The turns that `template` lists below the tables.
     verdict: str | None = None  # The answer in a sentence, which the page opens with.
 
-    def publish(self, output: Path) -> None:
+    def write(self, output: Path) -> None:
+        output.mkdir(parents=True, exist_ok=True)
         results = json.dumps(self.results | {"notes": self.notes}, indent=2, allow_nan=False)
         with new_file(output / RESULTS_FILE, "output") as file:
             file.write(results.encode() + b"\n")
@@ -43,6 +44,9 @@ class Findings:
             details=self.details,
             verdict=self.verdict,
         )
+
+    def publish(self, output: Path) -> None:
+        self.write(output)
         for headings, *rows in self.tables:
             show_table(headings, rows)
         for note in self.notes:

@@ -79,6 +79,10 @@ class Rate:
         influences = [added.get(cluster, 0) - subtracted.get(cluster, 0) for cluster in added | subtracted]
         return _with_t_interval(self.value - other.value, influences)
 
+    def clusters_unlike(self, other: "Rate") -> int:
+        """How many clusters have another total in the two."""
+        return sum(sums != other._clusters.get(cluster) for cluster, sums in self._clusters.items())
+
     def _influences(self) -> dict[Hashable, float]:
         """How far each cluster pulls the rate up or down. The influences add up to zero."""
         rate = self.value or 0

@@ -15,6 +15,7 @@ from rwx_lightning.errors import blaming
 from rwx_lightning.learning.module import MakeOptimizer, MakeScheduler, TreeModule
 from rwx_lightning.models import adapters, loading
 from rwx_lightning.objectives import objective_named
+from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.training import OptimSettings, SchedulerSettings, TrainSettings
 from rwx_lightning.tokenizing.limits import context_length
 from rwx_lightning.tokenizing.template_choice import read_template
@@ -22,12 +23,12 @@ from rwx_lightning.tokenizing.template_choice import read_template
 _TOP_LEVEL_DATA_KEYS = {"error_pattern", "privacy", "not_personal", "opt_out_list", "seed"}
 
 
-def build_data(settings: TrainSettings) -> SessionDataModule:
+def build_data(settings: TrainSettings, run: RunFolder | None = None) -> SessionDataModule:
     config, tokenizer = loading.load_config_and_tokenizer(loading.located(settings.model.name))
     loading.check_quantisation(config, settings.peft)
     arguments = settings.data.model_dump() | settings.model_dump(include=_TOP_LEVEL_DATA_KEYS)
     arguments["max_length"] = settings.data.max_length or context_length(config)
-    return SessionDataModule(
+    data = SessionDataModule(
         tokenizer=tokenizer,
         pairs=objective_named(settings.loss.objective).reads_pairs,
         chat_template=read_template(settings.model.chat_template),
@@ -38,6 +39,18 @@ def build_data(settings: TrainSettings) -> SessionDataModule:
         focus=settings.loss.focus,
         **arguments,
     )
+    data.already_trained = _inherited_sessions(settings, run)
+    return data
+
+
+def _inherited_sessions(settings: TrainSettings, run: RunFolder | None) -> set[str]:
+    """What the starting model was trained on. A resumed run goes by its own record, which keeps its split the same."""
+    if run and run.checkpoints():
+        return run.read_inherited_sessions()
+    inherited: set[str] = set()
+    for ancestor in filter(None, [settings.model.name, settings.peft.start_from]):
+        inherited |= RunFolder.of_model(ancestor).all_trained_sessions() or set()
+    return inherited
 
 
 def build_model(settings: TrainSettings, mesh: Mesh, precision: str) -> nn.Module:

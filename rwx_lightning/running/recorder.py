@@ -37,6 +37,7 @@ class Recorder(Callback):
             self._folder.write_config(self._config)
             data = data_of(trainer)
             self._folder.write_trained_sessions(data.store.fingerprints(data.train_sessions))
+            self._folder.write_inherited_sessions(data.already_trained)
             self._folder.rewind_metrics(self._resumed_at)
             self._tracker.start(self._folder.history() if self._resumed_at else [])
 

@@ -62,7 +62,7 @@ class Run:
 
     def _prepare_data(self) -> SessionDataModule:
         """Before the model is loaded, so that a fault in the data is reported at once."""
-        data = assembly.build_data(self._settings)
+        data = assembly.build_data(self._settings, self._folder)
         data.setup()
         data.require_targets(self._settings.loss.imitate)
         describe_data(data, self._objective)

@@ -10,7 +10,9 @@ from rwx_lightning.models.backbone import Backbone
 from tests.samples import tiny_model
 
 
-@pytest.mark.parametrize("model_type", ["llama", "mistral", "gemma2", "gpt_oss", "cohere", "gpt2", "glm_moe_dsa", "qwen3_5_text"])
+@pytest.mark.parametrize(
+    "model_type", ["llama", "mistral", "gemma2", "gpt_oss", "cohere", "gpt2", "glm_moe_dsa", "qwen3_5_text"]
+)
 @pytest.mark.parametrize("max_tokens", [1, 70, 10**6])
 def test_continuing_writes_what_generate_does(device, model_type, max_tokens):
     model, draw = tiny_model(model_type).to(device), np.random.default_rng(0)

@@ -4,7 +4,6 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from rwx_lightning.errors import InputError
@@ -130,14 +129,11 @@ def _trained_on(models: list[str], notes: list[str]) -> set[str]:
     """The fingerprints of the sessions that any of these models was trained on, as far as that is recorded."""
     fingerprints: set[str] = set()
     for name in models:
-        folder = Path(name).expanduser()
-        if folder.name == "model":
-            folder = folder.parent
-        record = RunFolder(folder).trained_sessions
-        if record.is_file():
-            fingerprints.update(record.read_text().split())
-        else:
+        recorded = RunFolder.of_model(name).all_trained_sessions()
+        if recorded is None:
             notes.append(f"{name} is not a run's folder, so what it was trained on could not be checked.")
+        else:
+            fingerprints |= recorded
     return fingerprints
 
 

@@ -79,4 +79,5 @@ def _figures(rates: dict[str, Rate], conditions: list[str], measure: Measure) ->
         else:
             figures[condition] = rates[condition].as_mean()
     figures["change"] = rates[second].minus(rates[first])
+    figures["changed_sessions"] = rates[second].clusters_unlike(rates[first])
     return figures

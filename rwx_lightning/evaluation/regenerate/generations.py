@@ -28,13 +28,16 @@ class Generation(Record):
     reply: Message
     has_unreadable_call: bool | None = None
 
+    def line(self) -> bytes:
+        return json.dumps(self.model_dump(exclude_none=True)).encode() + b"\n"
+
 
 def write_generations(path: Path, settings: EvaluateSettings, cases: list[Case], notes: list[str]) -> None:
     """Have each case written again under both conditions. The replies that could not be had go in `notes`."""
     missing: Counter[str] = Counter()
     with new_file(path, "output") as file:
         for generation in with_progress(_generated(settings, cases, missing), "replies"):
-            file.write(json.dumps(generation.model_dump(exclude_none=True)).encode() + b"\n")
+            file.write(generation.line())
     notes += [f"{count:,} replies are missing: {reason}." for reason, count in missing.items()]
 
 

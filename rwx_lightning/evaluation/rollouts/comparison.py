@@ -1,6 +1,6 @@
 """The figures of one model's sessions, and how they differ from a baseline's on the same trials."""
 
-from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 from rwx_lightning.evaluation.rollouts.playing import facts_of
@@ -14,6 +14,10 @@ class Played(NamedTuple):
 
     name: str
     sessions: list[Session]
+
+    @classmethod
+    def read(cls, name: str, path: Path) -> "Played":
+        return cls(name, [Session.model_validate_json(line) for line in path.read_bytes().splitlines()])
 
     def figures(self) -> Json:
         return {"model": self.name} | _tally(self.sessions).results()
@@ -38,12 +42,10 @@ class Comparison:
         pairs = [Pair(*sessions) for sessions in zip(baseline.sessions, model.sessions, strict=True)]
         pairs = [pair for pair in pairs if all(session.outcome != "incomplete" for session in pair)]
         self.changed = [pair for pair in pairs if pair.gain]
-        self.changes = _tally([pair.model for pair in pairs]).changes_from(_tally([pair.baseline for pair in pairs]))
-
-        gains: Counter[str | None] = Counter()
-        for pair in self.changed:
-            gains[pair.model.group] += pair.gain
-        changed_groups = sum(gain != 0 for gain in gains.values())
+        of_model = _tally([pair.model for pair in pairs])
+        of_baseline = _tally([pair.baseline for pair in pairs])
+        self.changes = of_model.changes_from(of_baseline)
+        changed_groups = of_model.success.clusters_unlike(of_baseline.success)
         self.verdict: Verdict = verdict_on(self.changes["task_success"], changed_groups)
 
 

@@ -1,4 +1,4 @@
-"""A local model as the agent. One thread runs the sampler, on the turns that all the sessions in play are waiting for."""
+"""A local model as the agent. One thread writes the turns that all the sessions in play are waiting for."""
 
 import threading
 from concurrent.futures import Future

@@ -60,7 +60,7 @@ class Game:
         self._facts: Json = {"task": trial.task.id, "prompt_messages": len(prompt), "reward": None}
 
     def play(self, environments: Environments) -> Session:
-        """A session that could not begin, or that a server left unanswered, is `incomplete`: it says nothing of the model."""
+        """A session that could not begin, or that a server left unanswered, is `incomplete`."""
         try:
             with environments.opened(self._trial.seed) as remote:
                 self._begin(remote, environments.method_schemas)

@@ -16,7 +16,7 @@ class Tally:
         self.without_status = 0  # The results that are not counted, as nothing tells whether they failed.
         self.has_status = False  # Whether any result is known to have failed or to have worked.
         self._error_patterns = error_patterns
-        self._success = Rate()
+        self.success = Rate()
         self._calls_per_session = Rate()
         self._failures_by_tool: dict[str, Rate] = defaultdict(Rate)
         self._failures_by_kind: Counter[str] = Counter()
@@ -39,7 +39,7 @@ class Tally:
         calls = sum(len(message.tool_calls or []) for message in session.messages)
         self._calls_per_session.add(cluster, calls)
         if session.outcome in ("success", "failure"):
-            self._success.add(cluster, session.outcome == "success")
+            self.success.add(cluster, session.outcome == "success")
 
     def results(self) -> Json:
         """This set's entry in results.json."""
@@ -49,7 +49,7 @@ class Tally:
             "calls_without_status": self.without_status,
             "sessions": self._calls_per_session.count,
             "calls_per_session": self._calls_per_session.value,
-            "task_success": self._success.as_share(),
+            "task_success": self.success.as_share(),
             "by_kind": dict(self._failures_by_kind.most_common()),
             "by_tool": {tool: _figures(by_tool[tool]) for tool in worst_first},
         }
@@ -57,7 +57,7 @@ class Tally:
     def changes_from(self, baseline: "Tally") -> Json:
         return {
             "rate": self.failures.minus(baseline.failures),
-            "task_success": self._success.minus(baseline._success),
+            "task_success": self.success.minus(baseline.success),
             "calls_per_session": self._calls_per_session.minus(baseline._calls_per_session),
         }
 
