@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench study
+.PHONY: demo test bench study bfcl
 
 demo: .venv/installed
 	$(BIN)/python -m rwx_lightning.train +experiment=opsd
@@ -22,6 +22,10 @@ bench: .venv/installed-dev
 
 study: .venv/installed
 	$(BIN)/python -m benchmarks.study $(ARGS)
+
+bfcl: .venv/installed
+	$(INSTALL) --no-deps bfcl-eval==2026.3.23
+	$(BIN)/python -m benchmarks.bfcl $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""Writes sessions.jsonl, raw.jsonl and tasks.jsonl. Every session is synthetic, with model-written text, flags and hints.
+"""Writes sessions.jsonl, raw.jsonl and tasks.jsonl. All are synthetic, with model-written text, flags and hints.
 
 python data_fixtures/generate.py
 """

@@ -1,1 +1,1 @@
-"""BFCL, the Berkeley Function Calling Leaderboard's tasks, as an environment. Its package has the data and the checkers."""
+"""The tasks of the Berkeley Function Calling Leaderboard (BFCL), as an environment."""

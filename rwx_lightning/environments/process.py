@@ -18,7 +18,13 @@ from rwx_lightning.settings.evaluation import EnvironmentSettings
 
 # Processes are forked from a server that has imported these, so that each starts in milliseconds. A new process also
 # runs the imports of the command's own module.
-_PRELOADED = [Host.__module__, "rwx_lightning.command", "rwx_lightning.logs.sources", "rwx_lightning.reports.findings"]
+_PRELOADED = [
+    "__main__",
+    Host.__module__,
+    "rwx_lightning.command",
+    "rwx_lightning.logs.sources",
+    "rwx_lightning.reports.findings",
+]
 _MIN_SECONDS_TO_OPEN = 120  # However short `timeout` is, since opening may import libraries.
 
 

@@ -38,11 +38,12 @@ def findings_of(rounds: list[Round], settings: ImproveSettings) -> Findings:
 
 def _verdict(promotions: list[Round], measure: str, best: Path) -> str:
     if not promotions:
-        return "No model was shown to be better than the starting one, so none is promoted. More held-out data can show a smaller gain."
+        return "No model was shown to be better than the starting one, so none is promoted."
     last = promotions[-1]
     (experiment,) = [name for name, model in last.models.items() if model == last.promoted]
+    label = last.models[experiment].label
     gain = in_points(last.against_start[experiment].change)
-    return f"The best model is {last.models[experiment].label}, in {best}. Its {measure} is {gain} above that of {last.start.label}."
+    return f"The best model is {label}, in {best}. Against {last.start.label}, its {measure} is {gain}."
 
 
 def _scores(rounds: list[Round]) -> dict[str, Estimate]:

@@ -9,7 +9,10 @@ import rwx_lightning.evaluate
 import rwx_lightning.evaluation.ab.task
 import rwx_lightning.evaluation.regenerate.from_server
 import rwx_lightning.evaluation.regenerate.task
+import rwx_lightning.evaluation.rollouts.served_agent
+import rwx_lightning.evaluation.rollouts.task
 import rwx_lightning.evaluation.tool_errors.task
+import rwx_lightning.improve
 
 print("torch" in sys.modules)
 """
