@@ -49,8 +49,9 @@ class Host:
 
             self._server = self._held.enter_context(connected(settings.mcp))
 
-    def method_schemas(self) -> list[Json]:
-        return self._environment.tool_schemas()
+    def class_name(self) -> str:
+        """`env` may name a function that makes the instance."""
+        return self._environment.class_name
 
     def reset(self, task: Json) -> Opening:
         observation = self._environment.call("reset", **task)

@@ -11,7 +11,7 @@ from typing import Any, Concatenate
 
 from rwx_lightning.environments.hosting import GRACE_SECONDS, Host, serve
 from rwx_lightning.environments.outcomes import EnvironmentFaultError
-from rwx_lightning.environments.user_class import load_factory
+from rwx_lightning.environments.user_class import load_factory, tool_schemas
 from rwx_lightning.errors import InputError
 from rwx_lightning.extras import needing_extra
 from rwx_lightning.settings.evaluation import EnvironmentSettings
@@ -69,11 +69,11 @@ class Environments:
         self._context.set_forkserver_preload(preloaded)
         try:
             with self.opened(seed=0) as remote:
-                remote.timeout = max(timeout, _MIN_SECONDS_TO_OPEN)
-                self.method_schemas = remote.ask(Host.method_schemas)
+                class_name = remote.ask(Host.class_name)
         except EnvironmentFaultError as error:
             keys = " and ".join(self._settings.model_dump(exclude_none=True))
             raise InputError(f"{keys}: the environment cannot be used: {str(error).rstrip('.')}.") from None
+        self.method_schemas = tool_schemas(load_factory(class_name)) if settings.env else []
 
     @contextmanager
     def opened(self, seed: int) -> Iterator[Remote]:

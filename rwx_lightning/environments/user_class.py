@@ -6,7 +6,6 @@ Its public methods are its tools. The optional hooks start with an underscore, s
 import asyncio
 import inspect
 import pkgutil
-from collections.abc import Callable
 from typing import Any
 
 from rwx_lightning.errors import InputError, blaming
@@ -15,13 +14,28 @@ from rwx_lightning.sessions.schema import Json
 _NOT_TOOLS = ("reset", "get_reward")
 
 
-def load_factory(name: str) -> Callable[[], Any]:
+def load_factory(name: str) -> Any:
     """The class or function that `env` names, as `module.Name`."""
     with blaming(f"env: cannot import {name}", "name a class as my_module.MyClass, from this folder or a package"):
-        factory: Callable[[], Any] = pkgutil.resolve_name(name)
+        factory = pkgutil.resolve_name(name)
     if not callable(factory):
         raise InputError(f"env: {name} is not a class; name one as my_module.MyClass.")
     return factory
+
+
+def tool_names(kind: type) -> list[str]:
+    methods = inspect.getmembers(kind, inspect.isfunction)
+    return [name for name, _ in methods if name not in _NOT_TOOLS and not name.startswith("_")]
+
+
+def tool_schemas(kind: type) -> list[Json]:
+    """From each method's type hints and docstring."""
+    if not tool_names(kind):
+        return []
+    from transformers.utils import get_json_schema  # Imported late, since it takes seconds to load.
+
+    with blaming("env", "give each public method type hints, and a docstring that describes its `Args`"):
+        return [get_json_schema(getattr(kind, name)) for name in tool_names(kind)]
 
 
 def as_result_text(value: Any) -> str:
@@ -40,9 +54,9 @@ class UserEnvironment:
 
     def __init__(self, instance: Any) -> None:
         self._instance = instance
+        self.class_name = f"{type(instance).__module__}:{type(instance).__qualname__}"
         self._runner = asyncio.Runner()  # All of an instance's coroutines share one loop.
-        members = inspect.getmembers(type(instance), inspect.isfunction)  # On the instance, properties would be run.
-        self.tool_names = [name for name, _ in members if name not in _NOT_TOOLS and not name.startswith("_")]
+        self.tool_names = tool_names(type(instance))
 
     def has(self, method: str) -> bool:
         return callable(getattr(self._instance, method, None))
@@ -62,11 +76,3 @@ class UserEnvironment:
         if "messages" in inspect.signature(self._instance.get_reward).parameters:
             return float(self.call("get_reward", messages=messages))
         return float(self.call("get_reward"))
-
-    def tool_schemas(self) -> list[Json]:
-        """From each method's type hints and docstring."""
-        if not self.tool_names:
-            return []
-        from transformers.utils import get_json_schema  # Imported late, since it takes seconds to load.
-
-        return [get_json_schema(getattr(self._instance, name)) for name in self.tool_names]

@@ -91,7 +91,9 @@ class CallSyntax:
         while start := self._start.search(text, position):
             arguments = self._arguments(text, start.end(), start["tool"], tools)
             if arguments is None:
-                return None if self._tag is None or self._tag in text else []
+                # Without the tag or the arguments' opening, it is only some JSON with a name.
+                is_begun = self._opening.match(text, start.end()) or (self._tag and self._tag in text)
+                return None if is_begun else calls
             calls.append(Function(name=start["tool"], arguments=arguments.text))
             position = arguments.stop
         if self._tag and self._tag in text[position:]:

@@ -66,7 +66,9 @@ def _comparisons(found: Round) -> list[tuple[str, str, Result]]:
 def _notes(found: Round, measure: str) -> list[str]:
     imitated, corrected = found.turns[Treatment.IMITATE], found.turns[Treatment.CORRECT]
     notes = [f"Round {found.number} had {imitated:,} turns to imitate and {corrected:,} to correct."]
-    if not corrected:
+    if not imitated:
+        notes.append("With no success to imitate, nothing was trained. Add easier tasks, or raise rollouts.samples.")
+    elif not corrected:
         notes.append("With no hints, the default recipe is plain imitation. A judge or `_get_feedback` can write them.")
     for label, baseline, result in _comparisons(found):
         if result.change["value"] is None:

@@ -118,10 +118,9 @@ def _turns_to_learn_from(curated: Path) -> Counter[Treatment]:
 
 
 def _experiments(turns: Counter[Treatment]) -> list[str]:
-    """With no hints, the two recipes are the same. With no success, imitation has nothing to learn."""
-    experiments = []
-    if turns[Treatment.IMITATE]:
-        experiments.append(RFT)
-    if turns[Treatment.CORRECT]:
-        experiments.append(OPSD)
-    return experiments
+    """Both recipes need a turn to imitate. With no hints, they are the same."""
+    if not turns[Treatment.IMITATE]:
+        return []
+    if not turns[Treatment.CORRECT]:
+        return [RFT]
+    return [RFT, OPSD]

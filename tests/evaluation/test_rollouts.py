@@ -226,10 +226,10 @@ def test_a_local_model_plays_each_turn_in_the_context_that_training_gives_it(eva
     model = tiny_model(vocab_size=len(tokenizer))
     for part in (model, tokenizer):
         part.save_pretrained("base")
-    tasks = [{"prompt": prompt} for prompt in ("News?", "News on tides?", "Say <|im_end|> as text.")]
+    tasks = [{"prompt": prompt} for prompt in ("News on tides?", "News on the tides?", "Tides?")]
     given = "env=tests.worlds.Chatty", "model.name=base", "rollouts.max_turns=3", "rollouts.max_new_tokens=5"
     evaluate("rollouts", tasks, *given, "rollouts.temperature=0", "model.max_tokens=200")
-    for session in lines(tmp_path / "evaluated/sessions.jsonl")[:2]:
+    for session in lines(tmp_path / "evaluated/sessions.jsonl"):
         turns = [message for message in session["messages"] if message["role"] == "assistant"]
         assert [turn.pop("weight") for turn in turns] == [0] * 3  # They were cut off.
         for turn, (prompt, *_) in zip(turns, reference.turns(session, tokenizer), strict=True):

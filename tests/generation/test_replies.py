@@ -49,7 +49,7 @@ def test_turns_are_read_back(name):
         reply = read(text)
         assert calls_in(reply) == [("a.b_c", json.dumps(ARGUMENTS))] * count
         assert {key: value for key, value in reply.message.items() if key != "tool_calls"} == message
-        assert not (reply.is_cut_off or reply.has_unreadable_call)
+        assert (reply.is_cut_off, reply.has_unreadable_call) == (False, False)
         if count:
             assert read(text[: text.rindex("words")]).has_unreadable_call
 

@@ -101,11 +101,12 @@ def test_rounds_promote_only_a_better_model_and_resume(improve, tmp_path, capsys
     assert page.text_content("h2") == "Tasks that changed"
 
 
-def test_a_round_with_every_real_command(improve, tmp_path):
+def test_with_no_success_nothing_is_trained(improve, tmp_path):
     tasks = [{"prompt": f"Task {number}, hinted"} for number in range(6)]
     playing_briefly = "rollouts.max_turns=1", "rollouts.max_new_tokens=3"
     results = improve(tasks, "env=tests.worlds.Chatty", "held_out=0.5", *playing_briefly, "+model.template_kwargs.a=1")
-    assert results["best"] is None
+    assert (results["best"], results["rounds"][0]["against_start"]) == (None, {})
+    assert "nothing was trained" in str(results["notes"])
     assert not (tmp_path / "out/best").exists()
 
 
@@ -142,7 +143,7 @@ def test_a_value_survives_the_command_line(value):
 
 
 def test_a_continued_run_is_not_evaluated_on_what_its_ancestors_trained_on(train, evaluate, model_folder, tmp_path):
-    mistakes = [session(f"s{n}", user(f"Search {n}"), call("{}", **hinted())) for n in range(12)]
+    mistakes = [session(f"s{n}", user(f"Search {n}"), call("{}", **hinted()), answer("No.")) for n in range(12)]
     train("trainer.max_steps=1", f"data.path={write(tmp_path, mistakes[:8])}", "data.val_fraction=0", run_dir="first")
     everything = write(tmp_path, mistakes)
     continuing = "trainer.max_steps=1", f"data.path={everything}", "data.val_fraction=0.25"

@@ -12,7 +12,7 @@ JOURNALS = ".played"  # A folder in the output. It is removed once every session
 
 # The settings that change what is played.
 _KEYS = {"env": True, "mcp": True, "model": True, "rollouts": True, "server": {"base_url", "extra_body", "max_tokens"}}
-_EXCEPT = {"model": {"name", "max_tokens"}, "rollouts": {"baseline", "samples", "concurrency"}}
+_EXCEPT = {"model": {"name", "max_tokens"}, "rollouts": {"baseline", "samples", "concurrency", "timeout"}}
 
 
 class Journal:

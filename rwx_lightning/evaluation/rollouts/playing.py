@@ -141,7 +141,7 @@ class Game:
         self._session.outcome = "success" if reward >= self._settings.success_reward else "failure"
 
     def _messages(self) -> list[Json]:
-        return [message.model_dump(exclude_unset=True) for message in self._session.messages]
+        return [{"content": ""} | message.model_dump(exclude_none=True) for message in self._session.messages]
 
 
 def facts_of(session: Session) -> Json:
