@@ -86,7 +86,7 @@ class CallSyntax:
         A finished call with broken JSON keeps its arguments as they were written, since that is a mistake to correct.
         """
         text = _in_template_order(text)
-        calls = []
+        calls: list[Function] = []
         position = 0
         while start := self._start.search(text, position):
             arguments = self._arguments(text, start.end(), start["tool"], tools)

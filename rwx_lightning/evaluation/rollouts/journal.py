@@ -3,6 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 from rwx_lightning.evaluation.rollouts.playing import Trial
 from rwx_lightning.sessions.schema import Session
@@ -11,7 +12,9 @@ from rwx_lightning.settings.evaluation import EvaluateSettings
 JOURNALS = ".played"  # A folder in the output. It is removed once every session has been played.
 
 # The settings that change what is played.
-_KEYS = {"env": True, "mcp": True, "model": True, "rollouts": True, "server": {"base_url", "extra_body", "max_tokens"}}
+_KEYS: Any = dict.fromkeys(("env", "mcp", "model", "rollouts"), True) | {
+    "server": {"base_url", "extra_body", "max_tokens"}
+}
 _EXCEPT = {"model": {"name", "max_tokens"}, "rollouts": {"baseline", "samples", "concurrency", "timeout"}}
 
 

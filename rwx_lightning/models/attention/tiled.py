@@ -112,17 +112,18 @@ class _AttendByTiles(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, sinks = ctx.saved_tensors
+        softcap = ctx.attention.softcap
         d_query, d_key, d_value, d_sinks = (
             torch.zeros_like(tensor, dtype=torch.promote_types(tensor.dtype, torch.float32))
             for tensor in (query, key, value, sinks)
         )
         for queries, keys, sees in ctx.attention.tiles():
-            inputs = [
+            inputs = tile_query, tile_key, tile_value, tile_sinks = [
                 tensor.detach().requires_grad_()
                 for tensor in (query[:, :, queries], key[:, :, keys], value[:, :, keys], sinks)
             ]
             with torch.enable_grad():
-                output = attend_in_tile(*inputs, sees, ctx.scale, ctx.attention.softcap)  # [1, H, C, D]
+                output = attend_in_tile(tile_query, tile_key, tile_value, tile_sinks, sees, ctx.scale, softcap)
             tile_d_query, tile_d_key, tile_d_value, tile_d_sinks = torch.autograd.grad(
                 output, inputs, d_output[:, :, queries]
             )
