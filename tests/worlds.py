@@ -101,6 +101,22 @@ class Chatty(Answered):
         return float("hinted" not in messages[0]["content"])
 
 
+def unscored():
+    """A factory, whose class cannot be imported."""
+
+    class Listed:
+        def reset(self, **task):
+            pass
+
+        def _get_tools(self):
+            return {"name": "crash", "parameters": {}}
+
+        def _call_tool(self, name, arguments):
+            os._exit(1)
+
+    return Listed()
+
+
 if __name__ == "__main__":
     from mcp.server.mcpserver import MCPServer
 

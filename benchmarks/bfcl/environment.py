@@ -32,8 +32,6 @@ class Bfcl:
         return [as_tool(function) for function in self._functions]
 
     def _call_tool(self, name: str, arguments: Json) -> str:
-        if name not in [function["name"] for function in self._functions]:
-            raise ValueError(f"unknown tool {name!r}")
         return self._task.call(name, arguments)
 
     def _get_feedback(self, messages: list[Json]) -> Json | None:

@@ -82,8 +82,6 @@ class Service:
     def _call_tool(self, name: str, arguments: Json) -> str:
         self._calls += 1
         schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in self._domain.tools}
-        if name not in schemas:
-            raise ToolError(f"unknown tool {name!r}")
         schema = schemas[name] | {"additionalProperties": False}
         if error := next(Draft202012Validator(schema).iter_errors(arguments), None):
             raise ToolError(error.message)

@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rwx_lightning.environments.outcomes import EnvironmentFaultError, Opening, ToolResult, tool_error
-from rwx_lightning.environments.user_class import UserEnvironment, as_result_text, load_factory
+from rwx_lightning.environments.user_class import UserEnvironment, as_result_text, load_factory, tool_schemas
 from rwx_lightning.errors import first_line
 from rwx_lightning.sessions.schema import Json
-from rwx_lightning.sessions.tool_schemas import normal_tools
+from rwx_lightning.sessions.tool_schemas import function_of, has_name, normal_tools
+from rwx_lightning.sessions.values import as_list
 from rwx_lightning.settings.evaluation import EnvironmentSettings
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Host:
         self._held = held
         self._environment = UserEnvironment(None)
         self._server: McpTools | None = None
+        self._hook_tools: set[str] = set()
 
     def open(self, settings: EnvironmentSettings, seed: int) -> None:
         # An environment that draws its task at random then draws the same one for both models of a comparison.
@@ -49,16 +51,19 @@ class Host:
 
             self._server = self._held.enter_context(connected(settings.mcp))
 
-    def class_name(self) -> str:
-        """`env` may name a function that makes the instance."""
-        return self._environment.class_name
+    def method_schemas(self) -> list[Json]:
+        return tool_schemas(self._environment.kind)
 
     def reset(self, task: Json) -> Opening:
         observation = self._environment.call("reset", **task)
-        tools = list(normal_tools(self._environment.call("_get_tools") or []))
+        tools = normal_tools(json.loads(json.dumps(as_list(self._environment.call("_get_tools") or []))))
+        if not all(map(has_name, tools)):
+            raise EnvironmentFaultError("_get_tools returned a tool with no name")
+        self._hook_tools = {function_of(tool)["name"] for tool in tools}
         if self._server:
             tools += self._server.schemas.values()
-        return Opening("" if observation is None else _encodable(as_result_text(observation)), tools)
+        text = "" if observation is None else _encodable(as_result_text(observation))
+        return Opening(text, tools, has_reward=self._environment.has("get_reward"))
 
     def call_tool(self, name: str, arguments: Json) -> ToolResult:
         try:
@@ -78,7 +83,7 @@ class Host:
             value = environment.call(name, **arguments)
         elif self._server and name in self._server.schemas:
             return self._server.call(name, arguments)
-        elif environment.has("_call_tool"):
+        elif name in self._hook_tools and environment.has("_call_tool"):
             value = environment.call("_call_tool", name, arguments)
         else:
             return tool_error(f"unknown tool {name!r}")
@@ -114,7 +119,7 @@ def serve(connection: Connection) -> None:
             except EnvironmentFaultError as error:
                 answer = error
             except Exception as error:  # The user's code may raise anything.
-                answer = EnvironmentFaultError(f"{type(error).__name__}: {first_line(error)}")
+                answer = EnvironmentFaultError(_encodable(f"{type(error).__name__}: {first_line(error)}"))
             connection.send(answer)
 
 

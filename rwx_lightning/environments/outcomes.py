@@ -14,6 +14,7 @@ class Opening(NamedTuple):
 
     observation: str  # What `reset` adds to the prompt.
     tools: list[Json]  # Those that are not methods, and so may differ from task to task.
+    has_reward: bool
 
 
 class ToolResult(NamedTuple):

@@ -60,8 +60,8 @@ class Environments:
         self._timeout = timeout
         self._context = multiprocessing.get_context("forkserver")
         preloaded = list(_PRELOADED)
-        if settings.env:
-            preloaded.append(getattr(load_factory(settings.env), "__module__", Host.__module__))
+        factory = load_factory(settings.env) if settings.env else None
+        preloaded.append(getattr(factory, "__module__", Host.__module__))
         if settings.mcp:
             with needing_extra("mcp", "mcp"):
                 from rwx_lightning.environments import mcp_tools
@@ -69,11 +69,14 @@ class Environments:
         self._context.set_forkserver_preload(preloaded)
         try:
             with self.opened(seed=0) as remote:
-                class_name = remote.ask(Host.class_name)
+                if isinstance(factory, type):  # This process has most likely loaded Transformers already.
+                    self.method_schemas = tool_schemas(factory)
+                else:
+                    remote.timeout = max(timeout, _MIN_SECONDS_TO_OPEN)
+                    self.method_schemas = remote.ask(Host.method_schemas)
         except EnvironmentFaultError as error:
             keys = " and ".join(self._settings.model_dump(exclude_none=True))
             raise InputError(f"{keys}: the environment cannot be used: {str(error).rstrip('.')}.") from None
-        self.method_schemas = tool_schemas(load_factory(class_name)) if settings.env else []
 
     @contextmanager
     def opened(self, seed: int) -> Iterator[Remote]:

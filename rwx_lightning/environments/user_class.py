@@ -6,6 +6,7 @@ Its public methods are its tools. The optional hooks start with an underscore, s
 import asyncio
 import inspect
 import pkgutil
+from collections.abc import Callable
 from typing import Any
 
 from rwx_lightning.errors import InputError, blaming
@@ -14,10 +15,10 @@ from rwx_lightning.sessions.schema import Json
 _NOT_TOOLS = ("reset", "get_reward")
 
 
-def load_factory(name: str) -> Any:
+def load_factory(name: str) -> Callable[[], Any]:
     """The class or function that `env` names, as `module.Name`."""
     with blaming(f"env: cannot import {name}", "name a class as my_module.MyClass, from this folder or a package"):
-        factory = pkgutil.resolve_name(name)
+        factory: Callable[[], Any] = pkgutil.resolve_name(name)
     if not callable(factory):
         raise InputError(f"env: {name} is not a class; name one as my_module.MyClass.")
     return factory
@@ -34,7 +35,10 @@ def tool_schemas(kind: type) -> list[Json]:
         return []
     from transformers.utils import get_json_schema  # Imported late, since it takes seconds to load.
 
-    with blaming("env", "give each public method type hints, and a docstring that describes its `Args`"):
+    with blaming(
+        "env: its tools cannot be described",
+        "give each public method type hints, and a docstring that describes its `Args`",
+    ):
         return [get_json_schema(getattr(kind, name)) for name in tool_names(kind)]
 
 
@@ -54,9 +58,9 @@ class UserEnvironment:
 
     def __init__(self, instance: Any) -> None:
         self._instance = instance
-        self.class_name = f"{type(instance).__module__}:{type(instance).__qualname__}"
+        self.kind = type(instance)
         self._runner = asyncio.Runner()  # All of an instance's coroutines share one loop.
-        self.tool_names = tool_names(type(instance))
+        self.tool_names = tool_names(self.kind)
 
     def has(self, method: str) -> bool:
         return callable(getattr(self._instance, method, None))
@@ -73,6 +77,6 @@ class UserEnvironment:
     def reward(self, messages: list[Json]) -> float | None:
         if not self.has("get_reward"):
             return None
-        if "messages" in inspect.signature(self._instance.get_reward).parameters:
-            return float(self.call("get_reward", messages=messages))
-        return float(self.call("get_reward"))
+        wants_messages = "messages" in inspect.signature(self._instance.get_reward).parameters
+        reward = self.call("get_reward", messages=messages) if wants_messages else self.call("get_reward")
+        return None if reward is None else float(reward)

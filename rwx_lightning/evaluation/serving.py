@@ -11,6 +11,7 @@ from rwx_lightning.sessions.replies import Reply
 from rwx_lightning.sessions.schema import Json, Message, Session
 from rwx_lightning.settings.evaluation import EvaluateSettings
 from rwx_lightning.settings.judging import Seat
+from rwx_lightning.tool_calls.parsing import CALL_TAG
 
 # The fields of a message that a model reads or writes, besides its calls. Flags, hints and labels are not among them.
 _CHAT_FIELDS = ("role", "content", "tool_call_id", "reasoning_content")
@@ -33,7 +34,7 @@ class ServedModel:
         self, session: Session, history: list[Message], temperature: float, sample: int, hint: str | None = None
     ) -> Reply:
         """The turn after `history`, with the session's tools. Raises `NoAnswerError` if it cannot be had."""
-        messages = [{"content": ""} | sent.model_dump(include=_SENT_FIELDS, exclude_none=True) for sent in history]
+        messages = [_as_sent(message) for message in history]
         if hint is not None:
             append_hint(messages, self._model.hint_format, hint)
         body: Json = {"messages": messages, "temperature": temperature}
@@ -44,10 +45,20 @@ class ServedModel:
         return self._endpoint.complete(self._seat, body, sample, _parse, Counter())
 
 
+def _as_sent(message: Message) -> Json:
+    sent = {"content": ""} | message.model_dump(include=_SENT_FIELDS, exclude_none=True)
+    if message.role == "tool" and not message.tool_call_id:  # It answers an unreadable call. Servers refuse that.
+        sent["role"] = "user"
+    return sent
+
+
 def _parse(choice: Json) -> Reply:
     """Reasoning and calls that the server left in the text move to fields of their own."""
     if not isinstance(choice["message"], dict):
         raise ValueError("no message")
     (turn,) = normal_messages([choice["message"] | {"role": "assistant"}])
     said = {field: turn[field] for field in (*_CHAT_FIELDS, "tool_calls") if turn.get(field) is not None}
-    return Reply(said, is_cut_off=choice["finish_reason"] == "length")
+    has_unreadable_call = CALL_TAG in said.get("content", "") and not said.get("tool_calls")
+    reply = Reply(said, choice["finish_reason"] == "length", has_unreadable_call)
+    reply.as_turn(0)  # A malformed message is asked for again, and is not cached.
+    return reply

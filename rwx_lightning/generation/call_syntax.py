@@ -11,11 +11,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rwx_lightning.sessions.schema import Function, Json
-from rwx_lightning.sessions.values import json_at
+from rwx_lightning.sessions.values import as_list, as_text, decoded, json_at
 from rwx_lightning.tokenizing.examples import EXAMPLE_REQUEST, example_call, example_turn
 from rwx_lightning.tokenizing.rendering import Renderer
 from rwx_lightning.tokenizing.template import TemplateError
 from rwx_lightning.tokenizing.units import shared_end, shared_start, units
+from rwx_lightning.tool_calls.parsing import CALL_TAG, tagged_calls
 from rwx_lightning.tool_calls.toolbox import Toolbox
 
 _ANY_NAME = r"[\w.-]+"
@@ -33,6 +34,9 @@ _SECOND_NUMBER = 2222
 
 # gpt-oss names the channel before the tool, though its template renders them the other way round.
 _CHANNEL_FIRST = re.compile(r"<\|channel\|>\w+( to=[\w.-]+)\s*(?:<\|constrain\|>)?(?:json)?(?=<\|message\|>)")
+
+# Llama may begin a call with its type.
+_TYPE_FIRST = re.compile(r'\A(\s*(?:<\|python_tag\|>)?)\{"type": ?"function", ?(?="name")')
 
 
 class _Arguments(NamedTuple):
@@ -57,7 +61,8 @@ class CallSyntax:
         """Raises `TemplateError` if the template's own example call cannot be read back."""
         arguments = {_FIRST_KEY: _FIRST_TEXT, _SECOND_KEY: _SECOND_TEXT}
         example = _rendered(renderer, arguments)
-        any_lead = "|".join(map(_pattern, _leads(renderer)))
+        self._takes_parallel_calls = _takes_parallel_calls(renderer)
+        any_lead = "|".join(map(_pattern, _leads(renderer, self._takes_parallel_calls)))
         self._start = re.compile(f"(?:{any_lead})(?P<tool>{_ANY_NAME})")
         first_lead = _before(example, _TOOL).lstrip()
         self._first_lead = re.compile(_pattern(first_lead))
@@ -85,7 +90,14 @@ class CallSyntax:
 
         A finished call with broken JSON keeps its arguments as they were written, since that is a mistake to correct.
         """
-        text = _in_template_order(text)
+        calls = self._calls_as_rendered(_in_template_order(text), tools)
+        if calls is None and self._tag == CALL_TAG and self._fields is None:
+            return _loosely_written_calls(text)
+        if calls and len(calls) > 1 and not self._takes_parallel_calls:  # The session could not be rendered again.
+            return None
+        return calls
+
+    def _calls_as_rendered(self, text: str, tools: Toolbox) -> list[Function] | None:
         calls: list[Function] = []
         position = 0
         while start := self._start.search(text, position):
@@ -104,7 +116,9 @@ class CallSyntax:
         """What a turn says before its first call."""
         text = _in_template_order(text)
         first_call = self._first_lead.search(text) or self._start.search(text)
-        return text[: first_call.start()] if first_call else text
+        if first_call:
+            return text[: first_call.start()]
+        return _before(text, CALL_TAG)
 
     def _arguments(self, text: str, position: int, tool: str, tools: Toolbox) -> _Arguments | None:
         """The arguments of the call whose tool's name ends at `position`."""
@@ -122,7 +136,7 @@ class CallSyntax:
     def _json_arguments(self, text: str, position: int) -> _Arguments | None:
         with suppress(ValueError):
             values, stop = json_at(text, position)
-            return _Arguments(json.dumps(values, ensure_ascii=False), stop)
+            return _Arguments(as_text(decoded(values)), stop)
         closing = self._closing.search(text, position)
         if closing is None:
             return None
@@ -161,7 +175,7 @@ class _FieldSyntax:
         if self._marks_text:
             is_text = field.re is self._text_field
         else:  # Only the schema can tell 6 from "6".
-            is_text = tools.argument_schema(tool, field["key"]).get("type") == "string"
+            is_text = _is_text(field["value"], tools.argument_schema(tool, field["key"]))
         written = field["value"]
         if is_text:
             return written
@@ -180,14 +194,21 @@ def _rendered(renderer: Renderer, *arguments_of_calls: Json) -> str:
     return renderer.turn([EXAMPLE_REQUEST, example_turn(*calls)], None, 1, False).target
 
 
-def _leads(renderer: Renderer) -> list[str]:
+def _takes_parallel_calls(renderer: Renderer) -> bool:
+    try:
+        _rendered(renderer, {}, {})
+    except TemplateError:
+        return False
+    return True
+
+
+def _leads(renderer: Renderer, takes_parallel_calls: bool) -> list[str]:
     """The texts that may come before a tool's name. A turn's first call may be led otherwise than its later ones."""
     arguments = {_FIRST_KEY: _FIRST_NUMBER}
     first_lead = _before(_rendered(renderer, arguments), _TOOL).lstrip()
-    try:
-        two_calls = _rendered(renderer, arguments, arguments)
-    except TemplateError:  # The template allows only one call in a turn.
+    if not takes_parallel_calls:
         return [first_lead]
+    two_calls = _rendered(renderer, arguments, arguments)
     later_lead = _between(two_calls, str(_FIRST_NUMBER), _TOOL)
     if common_lead := shared_end(first_lead, later_lead).lstrip():
         return [common_lead]
@@ -251,7 +272,27 @@ def _through_first_tag(text: str) -> str:
 
 
 def _in_template_order(text: str) -> str:
-    return _CHANNEL_FIRST.sub(r"\1<|channel|>commentary json", text)
+    text = _CHANNEL_FIRST.sub(r"\1<|channel|>commentary json", text)
+    return _TYPE_FIRST.sub(r"\1{", text)
+
+
+def _loosely_written_calls(text: str) -> list[Function] | None:
+    """Servers also take JSON with its keys in another order, or with no arguments."""
+    written = tagged_calls(text)
+    if written is None:
+        return None
+    return [Function(name=call["name"], arguments=as_text(decoded(call["arguments"] or {}))) for call in written.calls]
+
+
+def _is_text(written: str, schema: Json) -> bool:
+    """Whether the schema takes only a text here, or only a text or a null that this is not."""
+    types: set[str] = set()
+    for option in [schema, *schema.get("anyOf", []), *schema.get("oneOf", [])]:
+        if isinstance(option, dict):
+            types.update(map(str, as_list(option.get("type", []))))
+    if "null" in types and written in ("null", "None"):
+        return False
+    return types - {"null"} == {"string"}
 
 
 def _literal(text: str) -> Any:

@@ -33,7 +33,8 @@ class _Marks(NamedTuple):
 class ReplyReader:
     """Knows where the turns of one chat template stop, and what they are made of."""
 
-    def __init__(self, renderer: Renderer, tokenizer: PreTrainedTokenizerBase) -> None:
+    def __init__(self, renderer: Renderer, tokenizer: PreTrainedTokenizerBase, stops: set[int]) -> None:
+        """The tokens with which the template ends a turn are added to `stops`."""
         self._renderer = renderer
         self._tokenizer = tokenizer.backend_tokenizer
         self._syntax: CallSyntax | None = None
@@ -43,8 +44,7 @@ class ReplyReader:
             turns.append(example_turn(example_call(renderer.template.arguments('{"key": "value"}'))))
 
         self.stops = {self._tokenizer.encode(self._text_of(turn), add_special_tokens=False).ids[-1] for turn in turns}
-        if tokenizer.eos_token_id is not None:
-            self.stops.add(tokenizer.eos_token_id)
+        self.stops |= stops
         self._marks = self._learn_marks(turns)
 
     @property

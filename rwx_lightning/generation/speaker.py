@@ -19,7 +19,7 @@ class Speaker:
     def __init__(self, model: LocalModel, max_new_tokens: int) -> None:
         self._model = model
         self._max_new_tokens = max_new_tokens
-        self._reader_for = cache(lambda renderer: ReplyReader(renderer, model.tokenizer))
+        self._reader_for = cache(lambda renderer: ReplyReader(renderer, model.tokenizer, model.stop_tokens))
 
     def draft(self, session: Session, prompt: Tokens, temperature: float, seed: str) -> Draft:
         reader = self._reader(session)

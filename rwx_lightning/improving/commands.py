@@ -36,10 +36,8 @@ class Commands:
         folder = Path(start).expanduser()
         if RunFolder(folder).model.is_dir():
             folder = RunFolder(folder).model
-        adapter = folder / "adapter_config.json"
-        if adapter.is_file():
-            values |= self._model(json.loads(adapter.read_bytes())["base_model_name_or_path"])
-            values["peft"] = {"start_from": folder}
+        if (folder / "adapter_config.json").is_file():
+            values |= self._going_on_from(folder)
         else:
             values |= self._model(str(folder) if folder.is_dir() else start)
         return self._command("train", values, f"+experiment={experiment}")
@@ -50,6 +48,15 @@ class Commands:
         if self._settings.privacy != "none":
             values |= self._privacy()
         return self._command("evaluate", values | self._model(model) | self._judge())
+
+    def _going_on_from(self, adapter: Path) -> dict[str, Any]:
+        """The new adapter must have the shape of this one, and be trained under the template that it played with."""
+        config = json.loads((adapter / "adapter_config.json").read_bytes())
+        values = self._model(config["base_model_name_or_path"])
+        if (template := adapter / "chat_template.jinja").is_file():
+            values["model"].setdefault("chat_template", template)
+        shape = {"r": config["r"], "alpha": config["lora_alpha"], "target_modules": config["target_modules"]}
+        return values | {"peft": shape | {"start_from": adapter}}
 
     def _model(self, name: str) -> dict[str, Any]:
         return {"model": self._settings.model.model_dump(exclude_none=True) | {"name": name}}

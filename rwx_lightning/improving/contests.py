@@ -21,6 +21,7 @@ from rwx_lightning.reports.verdicts import Verdict, verdict_on
 from rwx_lightning.settings.improving import ImproveSettings
 
 _UNKNOWN = Estimate(value=None, interval=None)
+_MAX_INCOMPLETE_SHARE = 0.05
 _SEEDS_PER_RUN = 128  # More than there may be rounds, so that no two collections share a seed.
 
 
@@ -69,7 +70,9 @@ class TaskContest:
     def collect(self, model: Model, number: int, folder: Path) -> Path:
         self._played(model)  # A fault in the held-out tasks should show before any training.
         command = self._commands.play(model.name, self._training, self._seed + number)
-        return run_stage(f"Round {number}: collect", command, folder) / SESSIONS_FILE
+        return (
+            run_stage(f"Round {number}: collect", command, self._training, folder, _require_most_played) / SESSIONS_FILE
+        )
 
     def compare(self, model: Model, baseline: Model, curated: Path, folder: Path) -> Result:
         findings = findings_of(self._played(model), self._played(baseline))
@@ -80,11 +83,20 @@ class TaskContest:
 
     def _played(self, model: Model) -> Played:
         command = self._commands.play(model.name, self._held_out, self._seed)
-        run_stage(f"Held-out tasks: {model.label}", command, model.folder)
+        run_stage(f"Held-out tasks: {model.label}", command, self._held_out, model.folder, _require_most_played)
         played = Played.read(model.label, model.folder / SESSIONS_FILE)
         if not any(session.outcome in ("success", "failure") for session in played.sessions):
             raise InputError("env: models are compared by reward, so the class needs a method get_reward.")
         return played
+
+
+def _require_most_played(folder: Path) -> None:
+    played = Played.read("", folder / SESSIONS_FILE)
+    if played.incomplete > _MAX_INCOMPLETE_SHARE * len(played.sessions):
+        raise InputError(
+            f"{played.incomplete:,} of {len(played.sessions):,} sessions could not be played; "
+            "mend the cause above, and run again to resume."
+        )
 
 
 class TurnContest:
@@ -107,7 +119,7 @@ class TurnContest:
         if model in self._generations and baseline in self._generations:
             saved = self._paired_generations(model, baseline, folder.with_suffix(".jsonl"))
         command = self._commands.regenerate(model.name, baseline.name, curated, saved)
-        run_stage(f"Held-out turns: {model.label} against {baseline.label}", command, folder)
+        run_stage(f"Held-out turns: {model.label} against {baseline.label}", command, curated, folder)
         self._generations.setdefault(model, folder / GENERATIONS_FILE)
 
         results = json.loads((folder / RESULTS_FILE).read_bytes())

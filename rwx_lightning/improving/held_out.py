@@ -38,7 +38,7 @@ def _identity(task: Task) -> str:
 def _split(tasks: list[Task], share: float) -> tuple[list[Task], list[Task]]:
     """A task's side depends on nothing but the task, so it stays held out under any seed and in a longer file."""
     identities = [_identity(task) for task in tasks]
-    if len(set(identities)) == 1:  # The environment makes up each task in `reset`.
+    if len(set(identities)) == 1 and "group" not in tasks[0].fields:  # The environment makes up each task in `reset`.
         identities = [task.id for task in tasks]
     training: list[Task] = []
     held_out: list[Task] = []
@@ -49,9 +49,5 @@ def _split(tasks: list[Task], share: float) -> tuple[list[Task], list[Task]]:
 
 
 def _saved(tasks: list[Task], path: Path) -> Path:
-    text = "".join(json.dumps(task.fields) + "\n" for task in tasks)
-    is_used = any(path.parents[1].glob("*/sessions.jsonl"))
-    if is_used and path.is_file() and path.read_text() != text:
-        raise InputError(f"input: {path} was played with other tasks; restore them, or name a new output.")
-    write_whole(path, text)
+    write_whole(path, "".join(json.dumps(task.fields) + "\n" for task in tasks))
     return path

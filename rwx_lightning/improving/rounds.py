@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -56,13 +57,16 @@ class Rounds:
             rounds.append(self._round(number, model))
             if promoted := rounds[-1].promoted:
                 model = promoted
-                self._promote(model)
             tell(f"Round {number}: {promoted.label if promoted else 'no model'} is promoted.")
+        if any(found.promoted for found in rounds):
+            self._promote(model)
         return rounds
 
     def _require_nothing_to_lose(self) -> None:
         if self._best.exists() and not (self._best / _PROMOTED_FROM).is_file():
             raise InputError(f"output: {self._best} holds something else, and would be lost; name a new output.")
+        if (self._output / f"round-{self._settings.rounds + 1}").exists():
+            raise InputError(f"rounds: {self._output} has more rounds than that; raise it, or name a new output.")
         given = {"model.name": Path(self._settings.model.name).expanduser(), "input": self._settings.input}
         for key, path in given.items():
             if path.exists() and path.resolve().is_relative_to(self._output):
@@ -73,13 +77,17 @@ class Rounds:
     def _round(self, number: int, start: Model) -> Round:
         folder = self._output / f"round-{number}"
         sessions = self._contest.collect(start, number, folder / "collected")
-        curated = run_stage(f"Round {number}: curate", self._commands.curate(sessions), folder / "curated")
+        curated = run_stage(f"Round {number}: curate", self._commands.curate(sessions), sessions, folder / "curated")
         curated /= SESSIONS_FILE
+        if not (
+            self._settings.plays_tasks or any(turn.is_bad_turn for kept in _read(curated) for turn in kept.messages)
+        ):
+            raise InputError("input: no turn is flagged, so the models could not be compared; set a judge, or env.")
         found = Round(number, start, _turns_to_learn_from(curated))
 
         for experiment in _experiments(found.turns):
             command = self._commands.train(experiment, start.name, curated, self._contest.val_fraction)
-            run = run_stage(f"Round {number}: train {experiment}", command, folder / experiment)
+            run = run_stage(f"Round {number}: train {experiment}", command, curated, folder / experiment)
             model = Model(f"round {number} {experiment}", str(run), folder / f"{experiment}-held-out")
             found.models[experiment] = model
             found.against_start[experiment] = self._contest.compare(
@@ -108,12 +116,16 @@ class Rounds:
             (draft / _PROMOTED_FROM).write_text(f"{run.path.relative_to(self._output)}\n")
 
 
+def _read(curated: Path) -> Iterator[Session]:
+    with curated.open("rb") as lines:
+        yield from map(Session.model_validate_json, lines)
+
+
 def _turns_to_learn_from(curated: Path) -> Counter[Treatment]:
     turns: Counter[Treatment] = Counter()
-    with curated.open("rb") as lines:
-        for session in map(Session.model_validate_json, lines):
-            if why_left_out(session) is None:
-                turns.update(trained_turns(session).values())
+    for session in _read(curated):
+        if why_left_out(session) is None:
+            turns.update(trained_turns(session).values())
     return turns
 
 

@@ -1,13 +1,14 @@
 """A model under evaluation, with the trainer's own rendering of turns and hints."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import PeftConfig, PeftModel
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GenerationConfig
 
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.models import loading
@@ -15,12 +16,21 @@ from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.probe import verify
 from rwx_lightning.models.readiness import keep_attention_cap
 from rwx_lightning.sessions.schema import Session
+from rwx_lightning.sessions.values import as_list
 from rwx_lightning.settings.evaluation import EvaluatedModelSettings
 from rwx_lightning.tokenizing.limits import context_length
 from rwx_lightning.tokenizing.paths import Turn
 from rwx_lightning.tokenizing.segments import TokenSettings
 from rwx_lightning.tokenizing.template import TemplateError
 from rwx_lightning.tokenizing.template_choice import TemplateSetup, read_template
+
+
+def _stop_tokens(name: str, tokenizer: Any) -> set[int]:
+    """Those that the checkpoint names. Llama ends a call with one that its template never writes."""
+    named = [tokenizer.eos_token_id]
+    with suppress(OSError):  # It need not have generation settings.
+        named += as_list(GenerationConfig.from_pretrained(name).eos_token_id)
+    return {token for token in named if token is not None}
 
 
 class LocalModel:
@@ -39,6 +49,8 @@ class LocalModel:
         config, self.tokenizer = loading.load_config_and_tokenizer(self._base)
         if self._adapter and Path(name, "tokenizer_config.json").exists():
             self.tokenizer = AutoTokenizer.from_pretrained(name)
+
+        self.stop_tokens = _stop_tokens(self._base, self.tokenizer)
 
         setup = TemplateSetup(self.tokenizer, read_template(settings.chat_template), date.today())
         template = setup.choose(sessions, settings.template_kwargs)

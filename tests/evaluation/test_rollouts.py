@@ -111,6 +111,33 @@ def test_a_fault_in_the_environment_fails_its_session_only(play, tmp_path):
     assert has_ended(int((tmp_path / "pid").read_text()))
 
 
+def test_with_no_reward_there_is_no_outcome_and_only_listed_tools_are_called(play):
+    results, (unlisted, crashed) = play("unscored", [{"prompt": "[__class__ {}]"}, {"prompt": "[crash {}]"}])
+    assert results_in(unlisted) == [("Error: unknown tool '__class__'", True)]
+    assert results_in(crashed) == [("Error: its process crashed", True)]
+    assert results["task_success"]["value"] is None
+
+
+def test_a_servers_faults_are_told_from_the_models(play):
+    nameless = {"id": "c", "type": "function", "function": {"name": None, "arguments": "{}"}}
+    replies = {
+        "malformed": completion(None, tool_calls=[nameless]),
+        "refused": (400, {"error": {"message": "max_tokens is too large"}}),
+        "garbled": completion("<tool_call>\ngo(a=1)\n</tool_call>"),
+        "Error: unreadable call": completion("5", finish_reason="length"),
+    }
+
+    def agent(path, request):
+        assert request["messages"][-1]["role"] == "user"
+        return replies[request["messages"][-1]["content"]]
+
+    results, sessions = play("Answered", [{"prompt": prompt} for prompt in list(replies)[:3]], agent=agent)
+    assert [session["outcome"] for session in sessions] == ["incomplete", "incomplete", "success"]
+    assert [message.get("weight") for message in sessions[2]["messages"]] == [None, 0, None, 0]
+    assert results["failures"] == 1
+    assert "reached max_new_tokens" in str(results["notes"])
+
+
 def test_two_models_get_the_same_draws(play, tmp_path):
     play("Fragile", [{"prompt": "|"}], "rollouts.baseline=old", "rollouts.samples=2")
     drawn = [

@@ -21,12 +21,12 @@ ARGUMENTS = {"note": "two words", "days": 6}
 def reading(name):
     tokenizer = tokenizer_for(name)
     renderer = Renderer(ChatTemplate(tokenizer, tokenizer.chat_template, {}), [])
-    reader = ReplyReader(renderer, tokenizer)
+    reader = ReplyReader(renderer, tokenizer, {tokenizer.eos_token_id})
 
-    def read(text):
+    def read(text, tools=()):
         tokens = tokenizer.encode(text, add_special_tokens=False)
         assert not reader.stops.intersection(tokens[:-1])
-        return reader.read(Draft(np.array([0]), reader.stops, len(tokens), written=tokens), Toolbox([]))
+        return reader.read(Draft(np.array([0]), reader.stops, len(tokens), written=tokens), Toolbox(list(tools)))
 
     return renderer, read
 
@@ -75,3 +75,30 @@ def test_json_in_an_answer_is_no_call_of_llamas():
     _, read = reading("llama3_1")
     reply = read('Your record is {"name": "Kim", "age": 6}.<|eot_id|>')
     assert (calls_in(reply), reply.has_unreadable_call) == ([], False)
+
+
+def test_other_forms_of_llamas_calls():
+    _, read = reading("llama3_1")
+    typed = read('<|python_tag|>{"type": "function", "name": "go", "parameters": {"zip": "1"}}<|eot_id|>')
+    assert (typed.message["content"], calls_in(typed)) == ("", [("go", '{"zip": "1"}')])
+    assert read('{"name": "go", "parameters": {}}; {"name": "go", "parameters": {}}<|eot_id|>').has_unreadable_call
+
+
+@pytest.mark.parametrize(
+    "written", ['{"arguments": {}, "name": "go"}', '{"name": "go"}', '{"name": "go", "arguments": "{}"}']
+)
+def test_what_a_server_would_take_as_a_call_is_one(written):
+    _, read = reading("qwen3")
+    reply = read(f"<tool_call>\n{written}\n</tool_call><|im_end|>")
+    assert (reply.message["content"], calls_in(reply)) == ("", [("go", "{}")])
+
+
+@pytest.mark.parametrize("schema", [{"type": ["string", "null"]}, {"anyOf": [{"type": "string"}, {"type": "null"}]}])
+@pytest.mark.parametrize("value", ["12345", None])
+def test_an_optional_text_stays_a_text(schema, value):
+    renderer, read = reading("qwen3_5_think")
+    call = {"id": "call00001", "type": "function", "function": {"name": "go", "arguments": {"zip": value}}}
+    turn = {"role": "assistant", "content": "", "tool_calls": [call]}
+    text = renderer.turn([EXAMPLE_REQUEST, turn], None, 1, with_reasoning=True).target
+    reply = read(text, [{"name": "go", "parameters": {"properties": {"zip": schema}}}])
+    assert calls_in(reply) == [("go", json.dumps({"zip": value}))]

@@ -15,6 +15,7 @@ from rwx_lightning.command_line import override
 from rwx_lightning.improving import stages
 from tests.commands import in_process, lines, refusal
 from tests.samples import FIXTURES, answer, call, hinted, session, user, write
+from tests.servers import completion, serving
 
 TASKS = [{"prompt": f"Task {number}"} for number in range(40)]
 
@@ -92,13 +93,27 @@ def test_rounds_promote_only_a_better_model_and_resume(improve, tmp_path, capsys
     improve.launched.clear()
     assert improve(TASKS, *given, "rounds=2", "rollouts.concurrency=2") == results
     assert not improve.launched
-    assert "rollouts.samples: " in refusal(partial(improve, TASKS), capsys, *given, "rollouts.samples=2")
-    assert "was played with other tasks" in refusal(partial(improve, TASKS[5:]), capsys, *given)
+    assert "rollouts.samples: " in refusal(partial(improve, TASKS), capsys, *given, "rounds=2", "rollouts.samples=2")
+    assert "was made from other data" in refusal(partial(improve, TASKS[5:]), capsys, *given, "rounds=2")
+    assert "has more rounds" in refusal(partial(improve, TASKS), capsys, *given)
 
     page.goto((out / "report.html").as_uri())
     assert page.text_content(".verdict").startswith("The best model is round 1 opsd, in out/best.")
     page.click("text=round 1 opsd against round 1 rft")
     assert page.text_content("h2") == "Tasks that changed"
+
+
+def test_a_stage_with_many_incomplete_sessions_is_not_finished(improve, capsys):
+    tasks = [{"prompt": f"Task {number}", "fault": "reset" if number % 2 else None} for number in range(12)]
+    with serving(lambda path, request: completion("Done.")) as address:
+        given = "env=tests.worlds.Fragile", "held_out=0.5", f"evaluate='server.base_url={address}'"
+        for _ in range(2):
+            assert "sessions could not be played" in refusal(partial(improve, tasks), capsys, *given)
+    assert len(improve.launched) == 2
+
+
+def test_logs_with_no_mistake_are_refused_before_training(improve, capsys):
+    assert "no turn is flagged" in refusal(partial(improve, [session("s", user("Hi"), answer("Hello."))]), capsys)
 
 
 def test_with_no_success_nothing_is_trained(improve, tmp_path):

@@ -34,7 +34,7 @@ def grade(case: Case, reply: Message, has_unreadable_call: bool, judges: Judges 
     calls = [call.function for call in reply.tool_calls or []]
     reasoning = reply.reasoning_content or ""
     content = reply.content or ""
-    # A server leaves a call that it could not parse in the text.
+    # A call that could not even be parsed is left in the text.
     has_schema_error = _breaks_schema(case, calls) or has_unreadable_call or CALL_TAG in content
     grades: Grades = {
         "schema_error": has_schema_error,

@@ -19,8 +19,12 @@ class Played(NamedTuple):
     def read(cls, name: str, path: Path) -> "Played":
         return cls(name, [Session.model_validate_json(line) for line in path.read_bytes().splitlines()])
 
+    @property
+    def incomplete(self) -> int:
+        return sum(session.outcome == "incomplete" for session in self.sessions)
+
     def figures(self) -> Json:
-        return {"model": self.name} | _tally(self.sessions).results()
+        return {"model": self.name, "incomplete": self.incomplete} | _tally(self.sessions).results()
 
 
 class Pair(NamedTuple):

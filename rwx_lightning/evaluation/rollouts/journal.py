@@ -15,7 +15,7 @@ JOURNALS = ".played"  # A folder in the output. It is removed once every session
 _KEYS: Any = dict.fromkeys(("env", "mcp", "model", "rollouts"), True) | {
     "server": {"base_url", "extra_body", "max_tokens"}
 }
-_EXCEPT = {"model": {"name", "max_tokens"}, "rollouts": {"baseline", "samples", "concurrency", "timeout"}}
+_EXCEPT = {"model": {"name", "max_tokens"}, "rollouts": {"baseline", "concurrency", "timeout"}}
 
 
 class Journal:

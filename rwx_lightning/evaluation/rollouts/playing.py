@@ -55,6 +55,7 @@ class Game:
         self._trial = trial
         self._agent = agent
         self._settings = settings
+        self._has_reward = False
         prompt = [message.model_copy(deep=True) for message in trial.task.prompt]
         self._session = Session(id=trial.id, group=trial.task.group, messages=prompt)
         self._facts: Json = {"task": trial.task.id, "prompt_messages": len(prompt), "reward": None}
@@ -75,6 +76,7 @@ class Game:
 
     def _begin(self, remote: Remote, method_schemas: list[Json]) -> None:
         opening = remote.ask(Host.reset, self._trial.task.fields)
+        self._has_reward = opening.has_reward
         request = self._session.messages[-1]
         request.content = (request.content or "") + opening.observation
         if tools := method_schemas + opening.tools:
@@ -85,7 +87,8 @@ class Game:
             self._facts["ended"] = self._take_turns(remote)
             self._score(remote.ask(Host.reward, self._messages()))
         except EnvironmentFaultError as error:
-            self._session.outcome = "failure"
+            if self._has_reward:
+                self._session.outcome = "failure"
             self._facts["ended"] = f"the environment failed: {error}"
             return
         try:
@@ -100,6 +103,8 @@ class Game:
             try:
                 reply = self._agent.reply(self._session, self._trial.seed + len(messages))
             except CannotGoOnError as error:
+                if len(messages) == len(self._trial.task.prompt):  # The model has had no say yet.
+                    raise NoAnswerError(str(error)) from None
                 return str(error)
             turn = reply.as_turn(len(messages))
             if len(messages) + len(turn.tool_calls or []) + 2 > MAX_MESSAGES:
@@ -113,8 +118,8 @@ class Game:
             elif user_reply := remote.ask(Host.user_reply, self._messages()):
                 messages.append(Message(role="user", content=user_reply))
             else:
-                return FINISHED
-        return "it reached the limit on turns"
+                return "its last turn reached max_new_tokens" if reply.is_cut_off else FINISHED
+        return FINISHED if self._trial.task.max_turns else "it reached the limit on turns"
 
     def _run(self, call: ToolCall, remote: Remote) -> None:
         arguments = json_object(call.function.arguments)

@@ -80,6 +80,6 @@ def _unusual_endings(played: Played) -> list[str]:
     del endings[FINISHED, False]
     notes = []
     for (reason, is_incomplete), count in endings.most_common(_MAX_ENDINGS):
-        fate = "are left out, and will be tried again by the next run," if is_incomplete else "ended"
+        fate = "are left out" if is_incomplete else "ended"
         notes.append(f"{played.name}: {count:,} sessions {fate} because {reason.rstrip('.')}.")
     return notes

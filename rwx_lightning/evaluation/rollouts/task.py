@@ -35,7 +35,9 @@ def run(settings: EvaluateSettings) -> Findings:
     played = [_play_all(settings, name, trials, environments) for name in names]
     for of_model, file in zip(played, (SESSIONS_FILE, BASELINE_FILE), strict=False):
         _write(of_model.sessions, settings.output / file)
-    if not any(session.outcome == "incomplete" for of_model in played for session in of_model.sessions):
+    if not settings.rollouts.baseline:  # An earlier run's would pass for this one's.
+        (settings.output / BASELINE_FILE).unlink(missing_ok=True)
+    if not any(of_model.incomplete for of_model in played):
         shutil.rmtree(settings.output / JOURNALS)
     return findings_of(*played)
 
