@@ -268,3 +268,16 @@ def test_a_local_model_plays_each_turn_in_the_context_that_training_gives_it(eva
         return [session["messages"] for session in lines(tmp_path / "evaluated/sessions.jsonl")]
 
     assert sampled() == sampled("rollouts.concurrency=1") != sampled("seed=1")
+
+
+def test_a_turn_also_ends_at_a_token_that_only_the_checkpoint_names(evaluate, tmp_path):
+    tokenizer = tiny_tokenizer()
+    model = tiny_model(vocab_size=len(tokenizer))
+    model.generation_config.eos_token_id = list(range(len(tokenizer)))
+    for part in (model, tokenizer):
+        part.save_pretrained("base")
+    evaluate(
+        "rollouts", [{"prompt": "Go"}], "env=tests.worlds.Answered", "model.name=base", "rollouts.max_new_tokens=9"
+    )
+    (session,) = lines(tmp_path / "evaluated/sessions.jsonl")
+    assert session["messages"][1:] == [{"role": "assistant", "content": ""}]

@@ -102,3 +102,8 @@ def test_an_optional_text_stays_a_text(schema, value):
     text = renderer.turn([EXAMPLE_REQUEST, turn], None, 1, with_reasoning=True).target
     reply = read(text, [{"name": "go", "parameters": {"properties": {"zip": schema}}}])
     assert calls_in(reply) == [("go", json.dumps({"zip": value}))]
+
+
+def test_a_template_with_no_calls_still_reads_answers():
+    _, read = reading("llama3")
+    assert read("Six.<|eot_id|>").message == {"role": "assistant", "content": "Six."}
