@@ -2,7 +2,9 @@
 
 import gc
 import shutil
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
 from rwx_lightning.console import tell, with_progress
@@ -32,7 +34,8 @@ def run(settings: EvaluateSettings) -> Findings:
     trials = trials_of(tasks, settings.rollouts.samples, settings.seed)
 
     names = [name for name in (settings.model.name, settings.rollouts.baseline) if name]
-    played = [_play_all(settings, name, trials, environments) for name in names]
+    starters = {name: _agent_starter(settings, name, tasks) for name in names}
+    played = [_play_all(settings, name, starters[name], trials, environments) for name in names]
     for of_model, file in zip(played, (SESSIONS_FILE, BASELINE_FILE), strict=False):
         _write(of_model.sessions, settings.output / file)
     if not settings.rollouts.baseline:  # An earlier run's would pass for this one's.
@@ -42,13 +45,19 @@ def run(settings: EvaluateSettings) -> Findings:
     return findings_of(*played)
 
 
-def _play_all(settings: EvaluateSettings, model_name: str, trials: list[Trial], environments: Environments) -> Played:
+def _play_all(
+    settings: EvaluateSettings,
+    model_name: str,
+    start_agent: Callable[[], Agent],
+    trials: list[Trial],
+    environments: Environments,
+) -> Played:
     journal = Journal(settings, model_name, trials)
     unplayed = [trial for trial in trials if trial.id not in journal.sessions]
     if journal.sessions:
         tell(f"Resuming: {model_name} has played {len(journal.sessions):,} of {len(trials):,} sessions.")
     if unplayed:
-        agent = _agent(settings, model_name, [trial.task for trial in trials])
+        agent = start_agent()
         pool = ThreadPoolExecutor(settings.rollouts.concurrency)
         try:
             games = [pool.submit(Game(trial, agent, settings.rollouts).play, environments) for trial in unplayed]
@@ -69,18 +78,19 @@ def _play_all(settings: EvaluateSettings, model_name: str, trials: list[Trial], 
     return Played(model_name, sessions)
 
 
-def _agent(settings: EvaluateSettings, model_name: str, tasks: list[Task]) -> Agent:
+def _agent_starter(settings: EvaluateSettings, model_name: str, tasks: list[Task]) -> Callable[[], Agent]:
+    """A local model's name and template are checked now. Its weights are loaded only when it is to play."""
     # Imported late, since a local model needs torch and a server does not.
     if settings.server.base_url:
         from rwx_lightning.evaluation.rollouts.served_agent import ServedAgent
 
-        return ServedAgent(settings, model_name)
+        return partial(ServedAgent, settings, model_name)
 
     from rwx_lightning.evaluation.rollouts.local_agent import LocalAgent
     from rwx_lightning.models.local_model import LocalModel
 
     model = LocalModel(model_name, settings.model, ((f"the task {task.id}", _with_a_call(task)) for task in tasks))
-    return LocalAgent(model, settings.rollouts, settings.model.max_tokens)
+    return partial(LocalAgent, model, settings.rollouts, settings.model.max_tokens)
 
 
 def _with_a_call(task: Task) -> Session:
