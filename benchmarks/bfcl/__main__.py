@@ -14,7 +14,7 @@ from rwx_lightning.evaluation.rollouts.comparison import Comparison, Played
 from rwx_lightning.evaluation.rollouts.playing import facts_of
 
 MODEL = "ibm-granite/granite-4.0-350m"
-SIZES = {"train": 176, "dev": 64, "test": 240}
+SIZES = {"train": 176, "dev": 64, "test": 192}
 PLAYING = ["env=benchmarks.bfcl.environment.Bfcl", "rollouts.max_new_tokens=256", "rollouts.concurrency=96"]
 ARMS = ("rft", "opsd")
 
