@@ -26,7 +26,7 @@ from rwx_lightning.generation.example_calls import (
 )
 from rwx_lightning.generation.field_syntax import FieldSyntax
 from rwx_lightning.sessions.schema import Function
-from rwx_lightning.sessions.values import as_text, decoded, json_at
+from rwx_lightning.sessions.values import as_text, json_at
 from rwx_lightning.tokenizing.rendering import Renderer
 from rwx_lightning.tokenizing.template import TemplateError
 from rwx_lightning.tokenizing.units import shared_end
@@ -128,7 +128,7 @@ class CallSyntax:
     def _json_arguments(self, text: str, position: int) -> Arguments | None:
         with suppress(ValueError):
             values, stop = json_at(text, position)
-            return Arguments(as_text(decoded(values)), stop)
+            return Arguments(json.dumps(values, ensure_ascii=False), stop)
         closing = self._closing.search(text, position)
         if closing is None:
             return None
@@ -174,4 +174,4 @@ def _loosely_written_calls(text: str) -> list[Function] | None:
     written = tagged_calls(text)
     if written is None:
         return None
-    return [Function(name=call["name"], arguments=as_text(decoded(call["arguments"] or {}))) for call in written.calls]
+    return [Function(name=call["name"], arguments=as_text(call["arguments"] or {})) for call in written.calls]

@@ -66,6 +66,8 @@ def test_mistakes_in_a_call():
     _, read = reading("qwen3")
     broken = read('Now.\n<tool_call>\n{"name": "find", "arguments": {"a": six}}\n</tool_call><|im_end|>')
     assert (broken.message["content"], calls_in(broken)) == ("Now.", [("find", '{"a": six}')])
+    as_a_string = read('<tool_call>\n{"name": "find", "arguments": "{}"}\n</tool_call><|im_end|>')
+    assert calls_in(as_a_string) == [("find", '"{}"')]
     assert read("<tool_call>\nI will look.<|im_end|>").has_unreadable_call
     thinking_aloud = read("<think>\nI could write <tool_call>.\n</think>\n\nNo.<|im_end|>")
     assert (thinking_aloud.message["content"], thinking_aloud.has_unreadable_call) == ("No.", False)
@@ -84,9 +86,7 @@ def test_other_forms_of_llamas_calls():
     assert read('{"name": "go", "parameters": {}}; {"name": "go", "parameters": {}}<|eot_id|>').has_unreadable_call
 
 
-@pytest.mark.parametrize(
-    "written", ['{"arguments": {}, "name": "go"}', '{"name": "go"}', '{"name": "go", "arguments": "{}"}']
-)
+@pytest.mark.parametrize("written", ['{"arguments": {}, "name": "go"}', '{"name": "go"}'])
 def test_what_a_server_would_take_as_a_call_is_one(written):
     _, read = reading("qwen3")
     reply = read(f"<tool_call>\n{written}\n</tool_call><|im_end|>")
