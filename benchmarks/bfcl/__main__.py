@@ -31,6 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", choices=("dev", "test"), default="dev", help="run test once, and never tune on it")
     parser.add_argument("--folder", type=Path, default=Path("outputs/bfcl"))
+    parser.add_argument("--train", default="", help="more overrides for the training of both arms")
     options = parser.parse_args()
     folder = options.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
@@ -45,7 +46,7 @@ def main() -> None:
         f"held_out={files['dev']}",
         f"output={improved}",
         f"model.name={MODEL}",
-        "train='logger=none model.activation_checkpointing=false'",
+        f"train='logger=none model.activation_checkpointing=false {options.train}'",
     )
     if options.split == "dev":
         return

@@ -79,9 +79,7 @@ class Rounds:
         sessions = self._contest.collect(start, number, folder / "collected")
         curated = run_stage(f"Round {number}: curate", self._commands.curate(sessions), sessions, folder / "curated")
         curated /= SESSIONS_FILE
-        if not (
-            self._settings.plays_tasks or any(turn.is_bad_turn for kept in _read(curated) for turn in kept.messages)
-        ):
+        if not (self._settings.plays_tasks or _has_a_flag(curated)):
             raise InputError("input: no turn is flagged, so the models could not be compared; set a judge, or env.")
         found = Round(number, start, _turns_to_learn_from(curated))
 
@@ -119,6 +117,10 @@ class Rounds:
 def _read(curated: Path) -> Iterator[Session]:
     with curated.open("rb") as lines:
         yield from map(Session.model_validate_json, lines)
+
+
+def _has_a_flag(curated: Path) -> bool:
+    return any(message.is_bad_turn for session in _read(curated) for message in session.messages)
 
 
 def _turns_to_learn_from(curated: Path) -> Counter[Treatment]:
