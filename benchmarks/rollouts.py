@@ -134,6 +134,7 @@ def main() -> None:
 
     seconds, ours = timed(LocalAgent(local, settings.rollouts, settings.model.max_tokens), trials, settings)
     results: dict[str, Any] = {"ours": {"sessions_a_second": len(trials) / seconds}}
+    print(json.dumps(results), flush=True)
     for name, write in (("generate", with_generate), ("generate_batch", with_continuous_batching)):
         agent = LockstepAgent(local, settings.rollouts.max_new_tokens, write, len(trials))
         seconds, theirs = timed(agent, trials, settings)
