@@ -101,7 +101,7 @@ class OPSD(Objective):
             return f"Next, have a judge write hints: {CommandLine('curate').changed(judged)}"
         if settings.loss.kl_weight > 0 and settings.loss.imitate:
             return f"Next, train the matched baseline without corrections: {new_run.changed({'loss.lambda': 0})}"
-        both_terms = new_run.changed({"loss.lambda": 1, "loss.imitate": "true"})
+        both_terms = new_run.changed({"loss.lambda": 1, "loss.imitate": True})
         return f"Next, train the same steps with both terms: {both_terms}"
 
     def caveats(self, settings: TrainSettings, has_corrections: bool) -> list[str]:
