@@ -1,9 +1,11 @@
 """No text makes a regular expression backtrack without end, and time grows in step with a session's length."""
 
+import itertools
 import random
 import re
 import signal
 import time
+import timeit
 from contextlib import contextmanager
 
 import pytest
@@ -13,6 +15,7 @@ from tests.privacy.chats import MAIL, disguised
 
 # The slowest test here takes a few seconds. The limit only turns a hang into a failure.
 MAX_CPU_SECONDS = 120
+OPENINGS = (f"Try {number}.\n" for number in itertools.count())
 
 
 @contextmanager
@@ -50,21 +53,28 @@ def test_long_runs_hold_nothing(unit):
     assert not holds_personal_data(unit * 100_000)
 
 
-def cpu_seconds(texts):
-    start = time.process_time()
-    disguised(*texts)
-    return time.process_time() - start
+def cpu_seconds(texts, repeats):
+    """Of this thread alone. `timeit` turns off the garbage collector, whose time depends on the earlier tests."""
+
+    def scan_new_texts():
+        opening = next(OPENINGS)  # The scanner remembers the texts that it has seen.
+        disguised(*[opening + text for text in texts])
+
+    return timeit.timeit(scan_new_texts, timer=time.thread_time, number=repeats)
 
 
 def assert_linear(texts_of_size, size):
-    """Ten times the size would cost 100 times as much if the time were quadratic. Noise gets three tries."""
+    """If the time were quadratic, ten times the size would cost ten times as much as ten repeats.
+
+    Both sides do the same work, so a coarse clock treats them alike. Noise gets three tries.
+    """
 
     def seems_linear():
-        large = cpu_seconds(texts_of_size(10 * size))
-        small = cpu_seconds(texts_of_size(size))
-        return large < 25 * small + 0.02
+        large = cpu_seconds(texts_of_size(10 * size), repeats=1)
+        ten_small = cpu_seconds(texts_of_size(size), repeats=10)
+        return large < 2.5 * ten_small + 0.02
 
-    cpu_seconds(texts_of_size(size))  # The first run also fills caches.
+    cpu_seconds(texts_of_size(size), repeats=1)  # The first run also compiles patterns.
     assert any(seems_linear() for _ in range(3))
 
 
