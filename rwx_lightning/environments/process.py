@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -16,15 +17,6 @@ from rwx_lightning.errors import InputError
 from rwx_lightning.extras import needing_extra
 from rwx_lightning.settings.evaluation import EnvironmentSettings
 
-# Processes are forked from a server that has imported these, so that each starts in milliseconds. A new process also
-# runs the imports of the command's own module.
-_PRELOADED = [
-    "__main__",
-    Host.__module__,
-    "rwx_lightning.command",
-    "rwx_lightning.logs.sources",
-    "rwx_lightning.reports.findings",
-]
 _MIN_SECONDS_TO_OPEN = 120  # However short `timeout` is, since opening may import libraries.
 
 
@@ -59,7 +51,8 @@ class Environments:
         self._settings = EnvironmentSettings(env=settings.env, mcp=settings.mcp)
         self._timeout = timeout
         self._context = multiprocessing.get_context("forkserver")
-        preloaded = list(_PRELOADED)
+        # Processes are forked from a server that has imported these, so that each starts in milliseconds.
+        preloaded = [_main_module(), Host.__module__]
         factory = load_factory(settings.env) if settings.env else None
         preloaded.append(getattr(factory, "__module__", Host.__module__))
         if settings.mcp:
@@ -92,6 +85,14 @@ class Environments:
         finally:
             near.close()
             _stop(process, is_stuck=remote.is_busy)
+
+
+def _main_module() -> str:
+    """Each new process runs the program's main module again, which is quick only if its imports are done."""
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    if spec and not spec.name.endswith("__main__"):  # It was run with `-m`, and is no package.
+        return str(spec.name)
+    return "__main__"
 
 
 def _stop(process: BaseProcess, is_stuck: bool) -> None:
