@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.optim import AdamW, Optimizer
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from rwx_lightning.batching.batch import Batch
-from rwx_lightning.distributed import sharding
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import InputError
 from rwx_lightning.learning import rehearsal, startup
+from rwx_lightning.learning.limited_adamw import LimitedAdamW, norm_of_gradients
 from rwx_lightning.learning.meter import Meter, Sums
 from rwx_lightning.learning.step import HasLoss, SteppingModule
 from rwx_lightning.models import frozen
@@ -48,7 +48,7 @@ class TreeModule[S: HasLoss](SteppingModule[S]):
         self.step_metrics: dict[str, float] = {}  # Of the latest optimizer step, over all ranks.
         self.val_metrics: dict[str, float] = {}
         self._loss_settings = loss_settings
-        self._make_optimizer = optimizer or partial(AdamW, lr=lr, weight_decay=0.0)
+        self._make_optimizer = optimizer or partial(LimitedAdamW, lr=lr, weight_decay=0.0)
         self._make_scheduler = scheduler
 
     # What an objective may add.
@@ -106,9 +106,8 @@ class TreeModule[S: HasLoss](SteppingModule[S]):
         count_epoch_as_begun(self.trainer)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        gradients = [weight.grad for weight in self.parameters() if weight.grad is not None]
         totals = self.meter.gather_step(self.mesh)
-        norm = float(sharding.whole(nn.utils.get_total_norm(gradients)))
+        norm = norm_of_gradients(self.parameters())
         totals.require_finite_loss(f"The loss of step {self.global_step + 1}")
         # A float16 scaler expects some overflowing gradients, and skips those steps by itself.
         if getattr(self.trainer.precision_plugin, "scaler", None) is None:
@@ -119,11 +118,18 @@ class TreeModule[S: HasLoss](SteppingModule[S]):
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
+        self._limit_step()
         self.stepped = True
         self.after_update()
         self.step_metrics |= _in_section("perf", self.meter.end_step(self.device))
         for name, value in self.step_metrics.items():
             self.log(name, float(value), prog_bar=name == "train/loss", batch_size=1)
+
+    def _limit_step(self) -> None:
+        (optimizer,) = self.trainer.optimizers
+        if isinstance(optimizer, LimitedAdamW):
+            metrics = self.step_metrics
+            metrics["train/step_share"] = optimizer.shorten_last_step(metrics["train/loss"], metrics["train/grad_norm"])
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.meter.restart_clock()

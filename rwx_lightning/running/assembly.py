@@ -12,6 +12,7 @@ from transformers import get_cosine_schedule_with_warmup
 from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import blaming
+from rwx_lightning.learning.limited_adamw import LimitedAdamW
 from rwx_lightning.learning.module import MakeOptimizer, MakeScheduler, TreeModule
 from rwx_lightning.models import adapters, loading
 from rwx_lightning.objectives import objective_named
@@ -95,7 +96,8 @@ def build_module(settings: TrainSettings, model: nn.Module) -> TreeModule[Any]:
 def _optimizer(optim: OptimSettings) -> MakeOptimizer:
     if optim.name == "sgd":
         return partial(SGD, lr=optim.lr, weight_decay=optim.weight_decay)
-    return partial(AdamW, lr=optim.lr, weight_decay=optim.weight_decay, betas=optim.betas)
+    adamw = LimitedAdamW if optim.limit_steps else AdamW
+    return partial(adamw, lr=optim.lr, weight_decay=optim.weight_decay, betas=optim.betas)
 
 
 def _scheduler(scheduler: SchedulerSettings) -> MakeScheduler | None:

@@ -11,7 +11,13 @@ from rwx_lightning.run_folder import RunFolder, flatten
 
 # Where today's defaults depart from those of format 1, and the keys that it lacked, with what its runs did.
 _CHANGED_DEFAULTS = ("teacher.weights", "teacher.earlier_hints", "trainer.max_epochs", "optim.lr", "peft.default_lr")
-_ADDED_KEYS = {"loss.focus": "turn", "loss.divergence": "forward", "loss.gate": False, "privacy": "none"}
+_ADDED_KEYS = {
+    "loss.focus": "turn",
+    "loss.divergence": "forward",
+    "loss.gate": False,
+    "optim.limit_steps": False,
+    "privacy": "none",
+}
 
 # These change where, how fast or for how long a run trains, not what a step learns. The data is compared by its tokens.
 _FREE_ON_RESUME = re.compile(
@@ -30,7 +36,8 @@ def _holds_a_run(folder: RunFolder) -> bool:
 
 
 def _saved_settings(folder: RunFolder) -> dict[str, Any]:
-    return _ADDED_KEYS | flatten(folder.read_config())
+    saved = flatten(folder.read_config())
+    return _ADDED_KEYS | saved if folder.format() == 1 else saved
 
 
 def keep_earlier_defaults(folder: RunFolder, config: dict[str, Any], overrides: list[str]) -> None:

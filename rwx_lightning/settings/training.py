@@ -113,6 +113,7 @@ class OptimSettings(Settings):
     lr: NonNegative
     weight_decay: NonNegative = 0.0
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
+    limit_steps: bool = True  # Of AdamW.
 
 
 class SchedulerSettings(Settings):

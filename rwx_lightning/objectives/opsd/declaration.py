@@ -21,6 +21,7 @@ _FIGURES = Figures(
             Panel("Loss", ("train/loss", "val/loss")),
             Panel("CE per imitated token", ("train/ce", "val/ce")),
             Panel("Gradient norm", ("train/grad_norm",)),
+            Panel("Share of AdamW's step that is taken", ("train/step_share",)),
         ],
         "Correction": [
             Panel("KL per corrected token", ("train/kl", "val/kl")),
