@@ -11,7 +11,13 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedTokenizerFast,
+    masking_utils,
+)
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "data_fixtures/sessions.jsonl"
@@ -68,6 +74,13 @@ def tokenizer_for(name):
 
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
 WINDOWS = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
+SHARED_EXPERTS = {"num_experts": 4, "shared_expert_intermediate_size": 16, **EXPERTS}
+LATENT = {"n_routed_experts": 4, "first_k_dense_replace": 1, "head_dim": ..., "num_key_value_heads": 4, **EXPERTS}
+LATENT |= {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 16}
+INDEXER = {"index_topk": 24, "index_head_dim": 16, "index_n_heads": 32}  # With few heads, scores would tie at zero.
+SPARSE = ("glm_moe_dsa", "glm5_next_text", "qwen4_text")
+DELTA_NET = {"layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 8}
+DELTA_NET |= {"linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
 # What each type needs to be tiny, with every feature that it has in reach of a short session.
 FEATURES = {
     "mistral": {"sliding_window": 40},
@@ -84,14 +97,47 @@ FEATURES = {
     "gemma2": {"final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.5, **WINDOWS},
     "gemma3_text": WINDOWS,
     "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2, **WINDOWS},
+    "gemma4_text": {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "global_head_dim": 32, "sliding_window": 8}
+    | {"layer_types": WINDOWS["layer_types"] * 2, "vocab_size_per_layer_input": VOCABULARY}
+    | {"hidden_size_per_layer_input": 8, "final_logit_softcapping": 2.0},
+    "phi": {"head_dim": ..., "hidden_size": 64},
+    "phi3": {"head_dim": ..., "hidden_size": 64, "sliding_window": 40},
+    "olmo3": WINDOWS,
+    "ministral": WINDOWS,
+    "ministral3": {
+        "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 128.0, "llama_4_scaling_beta": 0.5}
+        | {"original_max_position_embeddings": 32}
+    },
+    "deepseek_v3": LATENT | {"v_head_dim": 8, "n_group": 1, "topk_group": 1},
+    "glm4_moe_lite": LATENT | {"v_head_dim": 32},
+    "glm_moe_dsa": LATENT | INDEXER | {"num_hidden_layers": 3, "indexer_types": ["full", "shared", "full"]},
+    "qwen3_5_text": DELTA_NET,
+    "qwen3_5_moe_text": DELTA_NET | SHARED_EXPERTS,
+    "qwen3_next": DELTA_NET | SHARED_EXPERTS | {"layer_types": ["full_attention", "linear_attention"]},
+    "qwen4_text": DELTA_NET
+    | {"hc_count": 2, "hc_lowrank": 8, "indexer_n_heads": 32, "indexer_head_dim": 16, "indexer_budget": 24},
+    "glm5_next_text": LATENT
+    | INDEXER
+    | {"layer_types": ["full_attention", "linear_attention"], "mlp_layer_types": ["dense", "sparse"], "hc_mult": 2}
+    | {"qk_rope_head_dim": 0, "index_kpool": 4, "linear_head_dim": 8, "linear_num_heads": 2, "hc_sinkhorn_iters": 2},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "lfm2_moe": {"layer_types": ["full_attention", "conv"], "num_dense_layers": 1, "num_experts": 4, **EXPERTS},
+    "nemotron_h": {"layers_block_type": ["mamba", "attention", "mlp"], "num_hidden_layers": ..., "chunk_size": 32}
+    | {"mamba_num_heads": 4, "mamba_head_dim": 8, "n_groups": 2, "ssm_state_size": 8},
     "cohere": {"logit_scale": 0.25},
     "gpt2": {"head_dim": ...},
-    "glm_moe_dsa": {"n_routed_experts": 4, "first_k_dense_replace": 1, "head_dim": ..., "num_key_value_heads": 4}
-    | {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 16}
-    | {"index_topk": 24, "index_head_dim": 16, "index_n_heads": 32, **EXPERTS},
-    "qwen3_5_text": {"layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 8}
-    | {"linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2},
 }
+
+
+def _model_of(model_type, shape):
+    if model_type in SPARSE and not hasattr(masking_utils, "create_compression_mask"):
+        pytest.skip("sparse attention takes trees only in later versions of Transformers")
+    if model_type == "glm5_next_text":  # It comes only with its vision tower.
+        vision = {"depth": 1, "hidden_size": 8, "num_heads": 1, "intermediate_size": 8, "out_hidden_size": 32}
+        config = AutoConfig.for_model("glm5_next", text_config=shape, vision_config=vision)
+        return AutoModelForImageTextToText.from_config(config)
+    attention = "eager" if model_type == "gemma2" else None  # Transformers' default leaves out its cap.
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **shape), attn_implementation=attention)
 
 
 def tiny_model(model_type="llama", lora=False, **changes):
@@ -111,8 +157,10 @@ def tiny_model(model_type="llama", lora=False, **changes):
         "eos_token_id": None,
     }
     shape = {key: value for key, value in (shape | FEATURES.get(model_type, {}) | changes).items() if value is not ...}
-    attention = "eager" if model_type == "gemma2" else None  # Transformers' default leaves out its cap.
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **shape), attn_implementation=attention)
+    model = _model_of(model_type, shape)
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):  # At random, a recurrent state would be gone within a token or two.
+            weight.data = torch.linspace(-5, 0, weight.numel()).view_as(weight)
     if lora:
         targets = "all-linear" if lora is True else lora
         model = get_peft_model(model, LoraConfig(r=4, lora_alpha=8, target_modules=targets, lora_dropout=0.3))

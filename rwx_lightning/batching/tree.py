@@ -10,8 +10,9 @@ The paths `A B C D` and `A B E` make this tree, which is laid out depth first:
 Shapes: N tokens in the tree; T targets.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,17 @@ import numpy as np
 from rwx_lightning.batching.plan import Indices
 from rwx_lightning.tokenizing.encoder import Tokens
 from rwx_lightning.tokenizing.paths import Span, inputs_of, shared_length
+
+
+@dataclass(frozen=True)
+class Node:
+    """A run of tokens with no fork in it."""
+
+    path: Indices  # Its ancestors, and then its own tokens.
+    depth: int  # How many ancestors it has.
+
+    def __len__(self) -> int:
+        return len(self.path) - self.depth
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,17 @@ class Tree:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def nodes(self, max_length: int | None = None) -> Iterator[Node]:
+        """Every token once, in order. A run longer than `max_length` is cut into several nodes."""
+        forks = np.flatnonzero(np.diff(self.subtree_end)) + 1
+        path = np.empty(0, np.int64)
+        for run_start, run_stop in pairwise([0, *forks, len(self)]):
+            starts = range(run_start, run_stop, max_length or len(self))
+            for start, stop in pairwise([*starts, run_stop]):
+                depth = int(self.positions[start])
+                path = np.concatenate([path[:depth], np.arange(start, stop)])
+                yield Node(path, depth)
 
 
 class _Branch(NamedTuple):

@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import PreTrainedModel
 
 from rwx_lightning.batching.plan import Indices
 from rwx_lightning.models.attention.kernels import Attention, AttentionKind
-from rwx_lightning.models.attention.tiled import Tile, attend_in_tile, with_defaults
+from rwx_lightning.models.attention.tiled import Tile, attend_in_tile
 from rwx_lightning.models.decoder_pass import DecoderPass
 from rwx_lightning.models.tree_pass import KeysAndValues
 from rwx_lightning.tokenizing.encoder import Tokens
@@ -133,18 +132,7 @@ class _SlotAttention:
         for queries, slots, sees in self._tiles:
             tile_key = key.index_select(0, slots).transpose(0, 1)[None]  # [1, G, S, D]
             tile_value = value.index_select(0, slots).transpose(0, 1)[None]
-            outputs.append(self._attend(query[:, :, queries], tile_key, tile_value, sees, scale, sinks))
+            outputs.append(
+                attend_in_tile(query[:, :, queries], tile_key, tile_value, sinks, sees, scale, self._softcap)
+            )
         return torch.cat(outputs, 2)
-
-    def _attend(
-        self, query: Tensor, key: Tensor, value: Tensor, sees: Tensor, scale: float | None, sinks: Tensor | None
-    ) -> Tensor:
-        if self._softcap or sinks is not None:
-            scale, sinks = with_defaults(query, scale, sinks)
-            return attend_in_tile(query, key, value, sinks, sees, scale, self._softcap)
-        # The query heads that share a key/value head are stacked, so that its keys and values are read once.
-        _, heads, _, head_size = query.shape
-        key_heads = key.shape[1]
-        stacked = query.reshape(1, key_heads, -1, head_size)  # [1, G, H / G * C, D]
-        output = scaled_dot_product_attention(stacked, key, value, sees.repeat(heads // key_heads, 1), scale=scale)
-        return output.reshape(query.shape)

@@ -22,7 +22,7 @@ class Sampler:
 
     def __init__(self, backbone: Backbone, max_tokens: int) -> None:
         self._backbone = backbone
-        reader = CachedReader if backbone.takes_trees else PaddedReader
+        reader = CachedReader if backbone.shares_keys else PaddedReader
         self._reader = reader(backbone, max_tokens)
 
     @torch.no_grad()

@@ -80,7 +80,7 @@ class PaddedReader:
     """Reads a batch with the model's own attention and cache, as `generate` does, and then takes the next batch."""
 
     def __init__(self, backbone: Backbone, max_tokens: int) -> None:
-        self._backbone = backbone
+        self._backbone = backbone.on_rows()
         self._max_tokens = max_tokens
         self._batch: list[Draft] = []
         self._cache: Any = None

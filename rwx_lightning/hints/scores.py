@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rwx_lightning.batching.micro_batch import micro_batch
 from rwx_lightning.batching.packing import pack
 from rwx_lightning.learning.per_token import forward_kl
 from rwx_lightning.models.backbone import Backbone
@@ -124,10 +123,9 @@ class HintScorer:
             turns_by_session[trial.session_id] += trial.turns
         segments = [Segment(session_id, turns) for session_id, turns in turns_by_session.items()]
 
-        as_tree = self._backbone.takes_trees
         states = {}
-        for group in pack(segments, self._max_tokens, as_tree=as_tree):
-            students, teachers = self._backbone.hidden_states(micro_batch(group, as_tree))
+        for group in pack(segments, self._max_tokens, as_tree=self._backbone.takes_trees):
+            students, teachers = self._backbone.hidden_states(self._backbone.micro_batch(group))
             assert teachers is not None
             turns = [turn for segment in group for turn in segment.turns]
             sizes = [len(turn.targets) for turn in turns]

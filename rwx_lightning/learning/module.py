@@ -89,7 +89,7 @@ class TreeModule[S: HasLoss](SteppingModule[S]):
     def on_fit_start(self) -> None:
         self.meter = Meter()
         self.start()
-        startup.announce_layout(self.backbone)
+        self.backbone.announce_layout()
         if self.device.type in rehearsal.DEVICE_TYPES:
             rehearsal.rehearse(self, startup.data_of(self.trainer))
 

@@ -50,6 +50,8 @@ def _fits(module: SteppingModule[Any], micro: MicroBatch, max_tokens: int) -> bo
         with module.trainer.precision_plugin.forward_context():
             loss = module.score(micro, 0.0, max_tokens).loss
         module.backward(loss)
+        if has_moments:  # Adam's update then takes room for one more copy of the weights.
+            moments += map(torch.empty_like, trained_weights(module).values())
     except torch.OutOfMemoryError:
         return False
     return True

@@ -1,6 +1,5 @@
 """What must hold of the model, the trainer and the data before the first step."""
 
-import logging
 from typing import Any
 
 from lightning.pytorch import Trainer
@@ -12,8 +11,6 @@ from rwx_lightning.distributed.fsdp_strategy import FSDP2Strategy
 from rwx_lightning.errors import InputError
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.settings.training import keeps_float32_weights
-
-_log = logging.getLogger(__name__)
 
 
 def check_trainer(model: Any, trainer: Trainer) -> None:
@@ -62,12 +59,3 @@ def check_data(data: SessionDataModule, backbone: Backbone, reads_pairs: bool) -
     identities = backbone.mesh.from_every_rank(data.state_dict()["identity"])
     if any(identity != identities[0] for identity in identities):
         raise InputError("data.path: the ranks read different sessions; give every node the same file and seed.")
-
-
-def announce_layout(backbone: Backbone) -> None:
-    if not backbone.mesh.is_first:
-        return
-    if backbone.takes_trees:
-        _log.info("This model takes prefix trees, so shared tokens are computed once.")
-    else:
-        _log.warning("This model takes one path per row, so sessions share nothing: %s.", backbone.why_rows)

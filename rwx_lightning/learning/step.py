@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from rwx_lightning.batching.batch import Batch
-from rwx_lightning.batching.micro_batch import MicroBatch, micro_batch
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.learning.meter import Meter, Sums
 from rwx_lightning.learning.shardable import ShardableModule
@@ -102,4 +102,4 @@ class SteppingModule[S: HasLoss](ShardableModule, ABC):
         return batch.pack(as_tree=self.backbone.takes_trees)
 
     def micro_batch(self, segments: list[Segment]) -> MicroBatch:
-        return micro_batch(segments, self.backbone.takes_trees)
+        return self.backbone.micro_batch(segments)

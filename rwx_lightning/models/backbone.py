@@ -3,8 +3,10 @@
 Shapes: T targets, K of them corrected; N tokens in a tree; E hidden size.
 """
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -15,7 +17,7 @@ from peft import PeftModel
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from rwx_lightning.batching.micro_batch import MicroBatch
+from rwx_lightning.batching.micro_batch import MicroBatch, micro_batch
 from rwx_lightning.batching.tree import Tree, build_tree
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import InputError
@@ -25,7 +27,9 @@ from rwx_lightning.models.lora import fused_lora, plain_layers
 from rwx_lightning.models.readiness import without_peft_wrapper
 from rwx_lightning.models.tree_decoder import reading_trees
 from rwx_lightning.models.tree_pass import KeysAndValues, TreePass
-from rwx_lightning.tokenizing.paths import FILLER
+from rwx_lightning.tokenizing.paths import FILLER, Segment
+
+_log = logging.getLogger(__name__)
 
 Pass = Callable[[], Tensor]  # One call of the decoder, not yet made. It returns hidden states.
 
@@ -46,8 +50,9 @@ class Backbone:
         self.decoder = families.text_decoder(self.model)
         self.head = Head(self.model)
         self.config = self.model.config.get_text_config()
-        self.why_rows = families.why_rows(self.config)  # The start-up probe may find another reason.
+        self.why_rows = families.why_rows(self.decoder)  # The start-up probe may find another reason.
         self.mesh = mesh or Mesh()
+        self._remembers_only_keys = families.remembers_only_keys(self.decoder)
         self._lora_layers = plain_layers(self.decoder)
         self._checkpointed_layers: list[Any] = [
             layer for layer in families.layers_of(self.decoder) if getattr(layer, "gradient_checkpointing", False)
@@ -56,6 +61,11 @@ class Backbone:
     @property
     def takes_trees(self) -> bool:
         return self.why_rows is None
+
+    @property
+    def shares_keys(self) -> bool:
+        """Whether a pass can go on from the keys and values of an earlier one."""
+        return self.takes_trees and self._remembers_only_keys
 
     @property
     def position_limit(self) -> int | None:
@@ -73,6 +83,24 @@ class Backbone:
             if self.takes_trees:
                 fittings.enter_context(reading_trees(self.decoder))
             yield
+
+    def on_rows(self) -> "Backbone":
+        """The same model, for passes that use its own attention and cache."""
+        plain = copy(self)
+        plain.why_rows = "rows were asked for"
+        return plain
+
+    def announce_layout(self) -> None:
+        if not self.mesh.is_first:
+            return
+        if self.takes_trees:
+            _log.info("This model takes prefix trees, so shared tokens are computed once.")
+        else:
+            _log.warning("This model takes one path per row, so sessions share nothing: %s.", self.why_rows)
+
+    def micro_batch(self, segments: Sequence[Segment], borrow: bool = True) -> MicroBatch:
+        """The turns as this model reads them. Only a teacher with the student's weights can `borrow`."""
+        return micro_batch(segments, self.takes_trees, borrow and self.shares_keys)
 
     def hidden_states(self, micro: MicroBatch, max_tokens: int = 0) -> tuple[Tensor, Tensor | None]:
         """The student's [T, E] and, with no gradient, a live teacher's [K, E]."""

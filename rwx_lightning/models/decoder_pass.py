@@ -1,8 +1,8 @@
 """One forward pass of a stock Transformers decoder over tokens that do not form one plain sequence.
 
-Tokens meet one another only in attention. So the decoder is given the tokens as one row, each with its own position,
-and only its attention is replaced. `tree_decoder.py` makes that replacement, and a subclass says which keys there are
-and which of them each token sees.
+Tokens meet one another only in attention and in recurrent kernels. So the decoder is given the tokens as one row, each
+with its own position, and only those are replaced. `tree_decoder.py` replaces them, and a subclass says which keys
+there are and which of them each token sees.
 
 Nothing attends to the output of the last layer, so that is computed only for the tokens that are read.
 
@@ -15,10 +15,22 @@ from abc import ABC, abstractmethod
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import PreTrainedModel
 
 from rwx_lightning.batching.plan import Indices
 from rwx_lightning.models.attention.kernels import Attention, AttentionKind
+
+
+def _alike(query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+    """The kernels need one dtype and one head size.
+
+    Under autocast, rotary embeddings promote queries and keys to float32. In latent attention, values have a size of
+    their own. Padding with zeros changes no score.
+    """
+    size = max(query.shape[-1], value.shape[-1])
+    cast = [states.to(value.dtype) for states in (query, key, value)]
+    return [pad(states, (0, size - states.shape[-1])) if states.shape[-1] < size else states for states in cast]
 
 
 class DecoderPass(ABC):
@@ -62,16 +74,17 @@ class DecoderPass(ABC):
         sinks: Tensor | None,
     ) -> Tensor:
         """One layer's attention: [1, H, F, D], [1, G, F, D], [1, G, F, D] -> [1, F, H, D]."""
-        # Under autocast, rotary embeddings promote queries and keys to float32.
-        query = query.to(value.dtype)
-        key, value = self._all_keys_and_values(layer, key.to(value.dtype), value)
+        value_size = value.shape[-1]
+        scale = scale or query.shape[-1] ** -0.5
+        query, key, value = _alike(query, key, value)
+        key, value = self._all_keys_and_values(layer, key, value)
 
         is_last_layer = layer == self._decoder.config.num_hidden_layers - 1
         attention = self._attention(kind, is_last_layer, query.device)
         if not is_last_layer:
-            return attention(query, key, value, scale, sinks).transpose(1, 2)
+            return attention(query, key, value, scale, sinks)[..., :value_size].transpose(1, 2)
         output = attention(self.keep_read(query, dim=2), key, value, scale, sinks)  # [1, H, R, D]
-        return self.pad_unread(output.transpose(1, 2))
+        return self.pad_unread(output[..., :value_size].transpose(1, 2))
 
     def keep_read(self, states: Tensor, dim: int) -> Tensor:
         """Only the tokens that are read: F -> R along `dim`."""
@@ -84,10 +97,13 @@ class DecoderPass(ABC):
 
     def _attention(self, kind: AttentionKind, is_last_layer: bool, device: torch.device) -> Attention:
         """The kernel for such a layer. Setting one up costs a walk of the tokens, so layers share it."""
-        if (kind, is_last_layer) not in self._attentions:
-            rows = np.unique(self._reads) if is_last_layer else np.arange(len(self._tokens))
-            self._attentions[kind, is_last_layer] = self._new_attention(kind, rows, device)
-        return self._attentions[kind, is_last_layer]
+        if kind.chosen is None and (kind, is_last_layer) in self._attentions:
+            return self._attentions[kind, is_last_layer]
+        rows = np.unique(self._reads) if is_last_layer else np.arange(len(self._tokens))
+        attention = self._new_attention(kind, rows, device)
+        if kind.chosen is None:  # An indexer's choices are large, and differ from layer to layer.
+            self._attentions[kind, is_last_layer] = attention
+        return attention
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, dtype=torch.long, device=self._decoder.device)

@@ -2,8 +2,9 @@
 
 Most causal language models train on rows without being named here. To let a family take trees:
 
-1. Read its modelling code. Its tokens must meet only in causal attention, which it calls through `AttentionInterface`.
-   A window must be passed to that call as `sliding_window`: one that exists only in the attention mask would be lost.
+1. Read its modelling code. Its tokens must meet only in causal attention, which it calls through `AttentionInterface`,
+   in the kernels that `recurrent.py` names, or in an indexer like those of `indexer.py`. A window must be passed to the
+   attention as `sliding_window`: one that exists only in the attention mask would be lost.
 2. Add its `model_type` to `TREE_MODEL_TYPES`.
 3. If it has other names for the parts or the settings below, teach the functions here those names.
 4. Run `test_trees` in tests/models/test_models.py, which compares a tiny instance of each listed type with the plain
@@ -17,41 +18,44 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from transformers import PretrainedConfig, PreTrainedModel
 
+from rwx_lightning.workarounds.modelling_functions import has_function
+
 TREE_MODEL_TYPES = frozenset(
     {
-        "gemma2",
-        "gemma3_text",
-        "glm4_moe",
-        "gpt_oss",
-        "granite",
-        "granitemoehybrid",
-        "llama",
-        "mistral",
-        "qwen2",
-        "qwen3",
-        "qwen3_moe",
-        "smollm3",
+        *("deepseek_v3", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa"),
+        *("gemma2", "gemma3_text", "gemma4_text"),
+        *("granite", "granitemoehybrid"),
+        *("lfm2", "lfm2_moe"),
+        *("ministral", "ministral3", "mistral"),
+        *("phi", "phi3"),
+        *("qwen2", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text", "qwen4_text"),
+        *("glm5_next_text", "gpt_oss", "llama", "nemotron_h", "olmo3", "smollm3"),
     }
 )
 
-# Entries of `config.layer_types` whose state would run on from one branch of a tree into the next.
-_RECURRENT_LAYERS = frozenset({"mamba", "linear_attention"})
-# The children of a layer that come after its attention.
-_FEED_FORWARD = frozenset({"mlp", "shared_mlp", "block_sparse_moe"})
+# The parts of a layer that a token can skip if only its key and value are wanted. Each treats every token on its own.
+_NOT_NEEDED_FOR_KEYS = re.compile(
+    r"self_attn\.(q_proj|q_b_proj|o_proj|out_proj|dense)|mlp|shared_mlp|block_sparse_moe|feed_forward"
+)
 # The full names of the modules that choose a token's experts, and of anything inside them.
 _ROUTER = re.compile(r".*\.(gate|router|shared_expert_gate)(\..*)?")
 # The attributes in which modules keep how much noise they add in training.
 _NOISE_RATE = re.compile(r"dropout|layerdrop|jitter")
 
 
-def why_rows(config: PretrainedConfig) -> str | None:
-    """Why a model with this text config cannot take prefix trees, if it cannot."""
-    if config.model_type not in TREE_MODEL_TYPES:
-        return f"{config.model_type} is not listed for trees"
-    layer_types = getattr(config, "layer_types", None) or ()
-    if _RECURRENT_LAYERS.intersection(layer_types):
-        return f"this {config.model_type} has recurrent layers"
+def why_rows(decoder: PreTrainedModel) -> str | None:
+    """Why this text decoder cannot take prefix trees, if it cannot."""
+    model_type = decoder.config.model_type
+    if model_type not in TREE_MODEL_TYPES:
+        return f"{model_type} is not listed for trees"
+    if indexers_of(decoder) and not has_function(decoder, "create_compression_mask"):
+        return f"{model_type} needs a newer Transformers for trees"
     return None
+
+
+def remembers_only_keys(decoder: PreTrainedModel) -> bool:
+    """Whether attention's keys and values are all that a token leaves for later ones, so that passes can share them."""
+    return not (is_recurrent(decoder) or indexers_of(decoder))
 
 
 # The parts of a model.
@@ -67,15 +71,19 @@ def layers_of(decoder: PreTrainedModel) -> Sequence[nn.Module]:
     return getattr(decoder, "layers", [])
 
 
-def attention_of(layer: nn.Module) -> nn.Module:
-    return layer.get_submodule("self_attn")
+def is_recurrent(layer_or_decoder: nn.Module) -> bool:
+    """Each listed kind of recurrent layer has a short convolution."""
+    return any(isinstance(module, nn.Conv1d) for module in layer_or_decoder.modules())
+
+
+def indexers_of(decoder: PreTrainedModel) -> list[nn.Module]:
+    return [module for name, module in decoder.named_modules() if name.endswith(".indexer")]
 
 
 def parts_that_keys_do_not_need(layer: nn.Module) -> list[nn.Module]:
-    """The parts that a token can skip if only its key and value are wanted. Each treats every token on its own."""
-    attention = attention_of(layer)
-    feed_forward = [part for name, part in layer.named_children() if name in _FEED_FORWARD]
-    return [attention.get_submodule("q_proj"), attention.get_submodule("o_proj"), *feed_forward]
+    parts = {name: part for name, part in layer.named_modules() if _NOT_NEEDED_FOR_KEYS.fullmatch(name)}
+    # A recurrent mixer may have attention's names, but convolves its queries too.
+    return [part for name, part in parts.items() if not (is_recurrent(layer) and name.startswith("self_attn"))]
 
 
 def is_routed_experts(module_name: str) -> bool:
@@ -109,6 +117,11 @@ def has_vision_tower(config: PretrainedConfig) -> bool:
 
 def experts_per_token(config: PretrainedConfig) -> int:
     return getattr(config, "num_experts_per_tok", 1)
+
+
+def index_group_size(config: PretrainedConfig) -> int:
+    """How many tokens an indexer pools into one key."""
+    return getattr(config, "index_group_size", 1)
 
 
 def logit_scale(config: PretrainedConfig) -> float:

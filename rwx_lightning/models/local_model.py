@@ -80,6 +80,8 @@ class LocalModel:
         """Load the weights, and check that our route through the model gives its own logits."""
         backbone = Backbone(self._load())
         verify(backbone)
+        if not backbone.takes_trees:
+            backbone.announce_layout()
         return backbone
 
     def _load(self) -> Any:

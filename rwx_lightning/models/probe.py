@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rwx_lightning.batching.micro_batch import micro_batch
 from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.tokenizing.paths import Segment, Span, Turn
@@ -49,6 +48,7 @@ def _fault(backbone: Backbone) -> str | None:
         expected = _expected_logits(backbone, turns)
         backbone.model.train()  # Any noise that is left in this mode then shows as a difference.
         actual = _backbone_logits(backbone, turns)
+        _try_backward(backbone, turns)
     except Exception as error:  # An unknown model or device may fail in any way.
         return f"{type(error).__name__}: {first_line(error)}"
     if _relative_error(actual, expected) > tolerance:
@@ -80,10 +80,23 @@ def _example_turns(vocabulary: int) -> list[Turn]:
 
 def _backbone_logits(backbone: Backbone, turns: list[Turn]) -> Tensor:
     """The logits of the student's targets and then the teacher's, as training computes them: [T, V]."""
-    micro = micro_batch([Segment("", turns)], backbone.takes_trees)
+    micro = backbone.micro_batch([Segment("", turns)])
     student, teacher = backbone.hidden_states(micro)
     assert teacher is not None
     return backbone.head(torch.cat([student, teacher]))
+
+
+def _try_backward(backbone: Backbone, turns: list[Turn]) -> None:
+    """A device may have a kernel's forward but not its backward, as Apple's has FlexAttention's."""
+    trained = [weight for weight in backbone.decoder.parameters() if weight.requires_grad]
+    if not trained or torch.is_inference_mode_enabled():
+        return
+    if backbone.mesh.is_sharded:  # FSDP takes gradients only in a whole step.
+        return
+    with torch.enable_grad():
+        total = backbone.states(backbone.micro_batch([Segment("", turns)]).student).sum()
+    with backbone.fitted(), torch.autocast(total.device.type, enabled=False):
+        torch.autograd.grad(total, trained, allow_unused=True)
 
 
 def _expected_logits(backbone: Backbone, turns: list[Turn]) -> Tensor:

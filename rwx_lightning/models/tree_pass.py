@@ -42,7 +42,7 @@ class TreePass(DecoderPass):
     ) -> None:
         if fed is None:
             fed = np.ones(len(tree), bool)
-        self._tree = tree
+        self.tree = tree
         self._fed_tokens = np.flatnonzero(fed)  # [F] Indexes in the tree.
         read_rows = np.searchsorted(self._fed_tokens, tree.reads)  # [T]
         super().__init__(decoder, tree.tokens[fed], tree.positions[fed], read_rows)
@@ -73,4 +73,4 @@ class TreePass(DecoderPass):
         return key, value
 
     def _new_attention(self, kind: AttentionKind, rows: Indices, device: torch.device) -> Attention:
-        return attention_for(self._tree, self._fed_tokens[rows], kind, device)
+        return attention_for(self.tree, self._fed_tokens[rows], kind, device)

@@ -5,9 +5,10 @@ from itertools import islice
 from typing import Any
 
 from rwx_lightning.batching.datamodule import SessionDataModule
-from rwx_lightning.batching.micro_batch import NOT_BORROWED, MicroBatch, micro_batch
+from rwx_lightning.batching.micro_batch import NOT_BORROWED, MicroBatch
 from rwx_lightning.models import loading
-from rwx_lightning.models.families import experts_per_token, is_stacked_by_expert, text_decoder, why_rows
+from rwx_lightning.models.backbone import Backbone
+from rwx_lightning.models.families import experts_per_token, is_stacked_by_expert, text_decoder
 from rwx_lightning.reports.page import Table
 from rwx_lightning.settings.training import PreviewSettings
 
@@ -43,8 +44,7 @@ class _Work:
 
 def epoch_cost(data: SessionDataModule, settings: PreviewSettings) -> Table:
     model = loading.frame(loading.located(settings.model.name))
-    as_tree = why_rows(model.config.get_text_config()) is None
-    work = _work_of_epoch(data, settings, as_tree)
+    work = _work_of_epoch(data, settings, Backbone(model))
 
     computed = work.student_tokens + work.teacher_tokens
     saved = 1 - computed / work.unshared_tokens if computed else 0
@@ -64,14 +64,15 @@ def _format_hours(hours: float) -> str:
     return f"{hours:.1g}"
 
 
-def _work_of_epoch(data: SessionDataModule, settings: PreviewSettings, as_tree: bool) -> _Work:
+def _work_of_epoch(data: SessionDataModule, settings: PreviewSettings, backbone: Backbone) -> _Work:
     """Scaled up from the first steps of the shuffled epoch."""
     sample = _Work()
     sampled_sessions = 0
+    as_tree = backbone.takes_trees
     for batch in islice(data.train_dataloader(), _SAMPLED_STEPS):
         sampled_sessions += len(batch.session_ids)
         for group in batch.pack(imitate=settings.loss.imitate, correct=settings.loss.kl_weight > 0, as_tree=as_tree):
-            sample.add(micro_batch(group, as_tree, borrow=settings.teacher.weights == "live"))
+            sample.add(backbone.micro_batch(group, borrow=settings.teacher.weights == "live"))
     return _Work(*(total * len(data.train_sessions) // sampled_sessions for total in astuple(sample)))
 
 

@@ -13,7 +13,19 @@ from tests.samples import tiny_model
 
 
 @pytest.mark.parametrize(
-    "model_type", ["llama", "mistral", "gemma2", "gpt_oss", "cohere", "gpt2", "glm_moe_dsa", "qwen3_5_text"]
+    "model_type",
+    [
+        "llama",
+        "mistral",
+        "gemma2",
+        "cohere",
+        "gemma4_text",
+        "gpt_oss",
+        "deepseek_v3",
+        "gpt2",
+        "glm_moe_dsa",
+        "qwen3_5_text",
+    ],
 )
 @pytest.mark.parametrize("max_tokens", [1, 70, 10**6])
 def test_continuing_writes_what_generate_does(device, model_type, max_tokens):

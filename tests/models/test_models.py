@@ -8,13 +8,14 @@ from transformers import AutoModelForCausalLM, Gemma3Config
 from rwx_lightning import InputError
 from rwx_lightning.models import families
 from rwx_lightning.models.adapters import adapted
+from rwx_lightning.models.attention import cpu
 from rwx_lightning.models.frozen import trained_weights
 from rwx_lightning.settings.training import PeftSettings
 from rwx_lightning.workarounds.attention_implementation import attention_implementation, using_attention
 from tests.harness import assert_exact, fit
 from tests.samples import fixed_sessions, random_sessions, tiny_model, tiny_tokenizer, write
 
-ON_ROWS = ["cohere", "gpt2", "glm_moe_dsa", "qwen3_5_text"]
+ON_ROWS = ["cohere", "gpt2"]
 
 
 def exact(model, folder, **options):
@@ -33,7 +34,7 @@ def test_trees(tmp_path, device, caplog, model_type):
     caplog.set_level("INFO", "rwx_lightning")
     changes = {"attention_bias": True} if model_type == "llama" else {}
     model = tiny_model(model_type, **changes)
-    assert exact(model, tmp_path, trainer={"accelerator": device}).backbone.takes_trees
+    assert exact(model, tmp_path, trainer={"accelerator": device}).backbone.why_rows is None
     assert "takes prefix trees" in caplog.text
 
 
@@ -43,11 +44,11 @@ def test_rows(tmp_path, caplog, model_type):
     assert "one path per row" in caplog.text
 
 
-def test_granite_takes_trees_unless_it_has_recurrent_layers(tmp_path):
+def test_granite_takes_trees_without_experts_and_with_mamba_layers(tmp_path):
     dense = tiny_model("granitemoehybrid", lora=True, num_local_experts=0, num_experts_per_tok=0)
     assert exact(dense, tmp_path).backbone.takes_trees
     hybrid = tiny_model("granitemoehybrid", layer_types=["mamba", "attention"], mamba_d_state=8, mamba_chunk_size=32)
-    assert exact(hybrid, tmp_path).backbone.why_rows == "this granitemoehybrid has recurrent layers"
+    assert exact(hybrid, tmp_path).backbone.takes_trees
 
 
 def test_gemma2_keeps_its_cap_under_sdpa(tmp_path):
@@ -91,6 +92,14 @@ def test_the_probe_catches_tokens_that_meet_outside_attention(tmp_path):
     model = tiny_model()
     model.model.layers[0].mlp.register_forward_hook(mix_with_previous_token)
     assert "trial tree failed" in exact(model, tmp_path).backbone.why_rows
+
+
+def test_the_probe_catches_a_kernel_with_no_backward(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise NotImplementedError("no backward on this device")
+
+    monkeypatch.setattr(cpu, "flash_backward", refuse)
+    assert "no backward on this device" in exact(tiny_model(), tmp_path).backbone.why_rows
 
 
 def test_an_unknown_cap_on_logits_is_refused(tmp_path):

@@ -1,6 +1,6 @@
 """Pick the attention kernel for a device and a kind of layer.
 
-Shapes: Q queries, N keys, H query heads, G key/value heads, D head size.
+Shapes: Q queries, N keys, H query heads, G key/value heads, D head size; K keys that an indexer chooses.
 """
 
 from typing import NamedTuple, Protocol
@@ -21,6 +21,7 @@ class AttentionKind(NamedTuple):
     window: int | None = None  # A query sees only this many of the latest tokens on its path, counting itself.
     softcap: float | None = None  # Scores are squeezed by a tanh to at most this size.
     has_sinks: bool = False  # Each head has one more score, which takes a share of the softmax but has no value.
+    chosen: Tensor | None = None  # [1, N, K] A token sees only its ancestors at these depths. -1 is none.
 
 
 class Attention(Protocol):
@@ -32,6 +33,8 @@ class Attention(Protocol):
 
 def attention_for(tree: Tree, queries: Indices, kind: AttentionKind, device: torch.device) -> Attention:
     """`queries` are the indexes, in rising order, of the tokens that need an output. Every token is a key."""
+    if kind.chosen is not None:
+        return TiledAttention(tree, queries, kind.window, kind.softcap, kind.chosen[0])
     if device.type != "cpu":
         return FlexAttention(tree, queries, kind.window, kind.softcap, device)
     window_hides_keys = kind.window and kind.window <= tree.positions.max()

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from rwx_lightning.batching.batch import Batch
-from rwx_lightning.batching.micro_batch import MicroBatch, micro_batch
+from rwx_lightning.batching.micro_batch import MicroBatch
 from rwx_lightning.hints.before_training import choose_hints
 from rwx_lightning.learning.meter import Sums
 from rwx_lightning.learning.module import MakeOptimizer, MakeScheduler, TreeModule
@@ -98,7 +98,7 @@ class OPSDModule(TreeModule[Scores]):
         return batch.pack(imitate=self.imitate, correct=self.kl_weight > 0, as_tree=self.backbone.takes_trees)
 
     def micro_batch(self, segments: list[Segment]) -> MicroBatch:
-        return micro_batch(segments, self.backbone.takes_trees, borrow=self.teacher is None)
+        return self.backbone.micro_batch(segments, borrow=self.teacher is None)
 
     def score(self, micro: MicroBatch, scale: float, max_tokens: int = 0) -> Scores:
         if self.teacher is None:
