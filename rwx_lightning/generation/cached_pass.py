@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from rwx_lightning.batching.plan import Indices
+from rwx_lightning.models.attention.kept import Kept
 from rwx_lightning.models.attention.kernels import Attention, AttentionKind
 from rwx_lightning.models.attention.tiled import Tile, attend_in_tile
 from rwx_lightning.models.decoder_pass import DecoderPass
@@ -126,7 +127,15 @@ class _SlotAttention:
         self._tiles = tiles
         self._softcap = softcap
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, sinks: Tensor | None) -> Tensor:
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float | None,
+        sinks: Tensor | None,
+        kept: Kept | None = None,
+    ) -> Tensor:
         """[1, H, Q, D], [K, G, D], [K, G, D], and sinks [H] -> [1, H, Q, D]"""
         outputs = []
         for queries, slots, sees in self._tiles:

@@ -11,6 +11,7 @@ E hidden size.
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from torch.nn.functional import pad
 from transformers import PreTrainedModel
 
 from rwx_lightning.batching.plan import Indices
+from rwx_lightning.models.attention.kept import Kept
 from rwx_lightning.models.attention.kernels import Attention, AttentionKind
 
 
@@ -43,6 +45,7 @@ class DecoderPass(ABC):
         self._reads = reads  # [T]
         self._read_rows = self._tensor(np.unique(reads))  # [R]
         self._attentions: dict[tuple[AttentionKind, bool], Attention] = {}
+        self._kept: defaultdict[int, Kept] = defaultdict(Kept)  # By layer. The last is never checkpointed.
 
     @abstractmethod
     def _all_keys_and_values(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,7 +85,8 @@ class DecoderPass(ABC):
         is_last_layer = layer == self._decoder.config.num_hidden_layers - 1
         attention = self._attention(kind, is_last_layer, query.device)
         if not is_last_layer:
-            return attention(query, key, value, scale, sinks)[..., :value_size].transpose(1, 2)
+            kept = self._kept[layer] if query.requires_grad else None
+            return attention(query, key, value, scale, sinks, kept)[..., :value_size].transpose(1, 2)
         output = attention(self.keep_read(query, dim=2), key, value, scale, sinks)  # [1, H, R, D]
         return self.pad_unread(output[..., :value_size].transpose(1, 2))
 

@@ -1,16 +1,20 @@
 """Each model is trained exactly, on trees or on rows, or is refused before the first step."""
 
+import numpy as np
 import pytest
 import torch
 from peft import PeftModel, PromptTuningConfig, get_peft_model
 from transformers import AutoModelForCausalLM, Gemma3Config
 
 from rwx_lightning import InputError
+from rwx_lightning.batching.tree import build_tree
 from rwx_lightning.models import families
 from rwx_lightning.models.adapters import adapted
 from rwx_lightning.models.attention import cpu
+from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.frozen import trained_weights
 from rwx_lightning.settings.training import PeftSettings
+from rwx_lightning.tokenizing.paths import Span
 from rwx_lightning.workarounds.attention_implementation import attention_implementation, using_attention
 from tests.harness import assert_exact, fit
 from tests.samples import fixed_sessions, random_sessions, tiny_model, tiny_tokenizer, write
@@ -100,6 +104,17 @@ def test_the_probe_catches_a_kernel_with_no_backward(tmp_path, monkeypatch):
 
     monkeypatch.setattr(cpu, "flash_backward", refuse)
     assert "no backward on this device" in exact(tiny_model(), tmp_path).backbone.why_rows
+
+
+def test_activation_checkpointing_does_not_attend_again(monkeypatch):
+    model = tiny_model(num_hidden_layers=3).train()
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    backbone = Backbone(model)
+    hidden = backbone.states(build_tree([Span(np.arange(9, dtype=np.int32), 1, 9)]))
+    monkeypatch.delattr(cpu, "flash_forward")
+    with backbone.fitted():
+        hidden.square().sum().backward()
+    assert model.model.layers[0].self_attn.q_proj.weight.grad.any()
 
 
 def test_an_unknown_cap_on_logits_is_refused(tmp_path):

@@ -17,6 +17,7 @@ backward may cut the queries into B ranges.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ import torch
 from torch import Tensor
 
 from rwx_lightning.batching.plan import Indices
+from rwx_lightning.models.attention.kept import Kept
 from rwx_lightning.workarounds.cpu_flash_attention import flash_backward, flash_forward
 
 # These bound one backward call. The allocator would map fresh memory for each output if they were larger.
@@ -63,10 +65,18 @@ class BlockAttention:
             if query_start < query_stop
         ]
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, sinks: Tensor | None) -> Tensor:
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float | None,
+        sinks: Tensor | None,
+        kept: Kept | None = None,
+    ) -> Tensor:
         """[1, H, Q, D], [1, G, N, D], [1, G, N, D] -> [1, H, Q, D]"""
         assert sinks is None, "The flash kernel has no sinks."
-        output: Tensor = _AttendByBlocks.apply(query, key, value, self.blocks, scale)
+        output: Tensor = _AttendByBlocks.apply(query, key, value, self.blocks, scale, kept or Kept())
         return output
 
 
@@ -75,21 +85,9 @@ class _AttendByBlocks(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, query: Tensor, key: Tensor, value: Tensor, blocks: list[Block], scale: float | None
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, blocks: list[Block], scale: float | None, kept: Kept
     ) -> Tensor:
-        output = _accumulator(query)  # [1, H, Q, D]
-        log_sum_exp = output.new_full(output.shape[:3], -torch.inf)  # [1, H, Q]
-        for block in blocks:
-            keys, queries = block.keys, block.queries
-            block_output, block_log_sum_exp = flash_forward(  # [1, H, q, D], [1, H, q]
-                query[:, :, queries], key[:, :, keys], value[:, :, keys], block.causal, scale
-            )
-            earlier_log_sum_exp = log_sum_exp[:, :, queries]
-            # The block's share of the softmax so far is block / (block + earlier), which in logs is a sigmoid.
-            share = torch.sigmoid(block_log_sum_exp - earlier_log_sum_exp)  # [1, H, q]
-            output[:, :, queries].lerp_(block_output.to(output.dtype), share[..., None])
-            log_sum_exp[:, :, queries] = torch.logaddexp(earlier_log_sum_exp, block_log_sum_exp)
-        output = output.to(query.dtype)
+        output, log_sum_exp = kept.or_else(partial(_merged_blocks, query, key, value, blocks, scale))
         ctx.save_for_backward(query, key, value, output, log_sum_exp)
         ctx.blocks = blocks
         ctx.scale = scale
@@ -121,7 +119,26 @@ class _AttendByBlocks(torch.autograd.Function):
             _query_ranges(d_query, block).add_(block_d_query)  # [B, H, q / B, D]
             d_key[0, :, block.keys] += block_d_key.sum(0)  # [B, G, n, D] -> [G, n, D]
             d_value[0, :, block.keys] += block_d_value.sum(0)
-        return d_query, d_key, d_value, None, None
+        return d_query, d_key, d_value, None, None, None
+
+
+def _merged_blocks(
+    query: Tensor, key: Tensor, value: Tensor, blocks: list[Block], scale: float | None
+) -> tuple[Tensor, Tensor]:
+    """The output, and the log-sum-exp of each query's scores."""
+    output = _accumulator(query)  # [1, H, Q, D]
+    log_sum_exp = output.new_full(output.shape[:3], -torch.inf)  # [1, H, Q]
+    for block in blocks:
+        keys, queries = block.keys, block.queries
+        block_output, block_log_sum_exp = flash_forward(  # [1, H, q, D], [1, H, q]
+            query[:, :, queries], key[:, :, keys], value[:, :, keys], block.causal, scale
+        )
+        earlier_log_sum_exp = log_sum_exp[:, :, queries]
+        # The block's share of the softmax so far is block / (block + earlier), which in logs is a sigmoid.
+        share = torch.sigmoid(block_log_sum_exp - earlier_log_sum_exp)  # [1, H, q]
+        output[:, :, queries].lerp_(block_output.to(output.dtype), share[..., None])
+        log_sum_exp[:, :, queries] = torch.logaddexp(earlier_log_sum_exp, block_log_sum_exp)
+    return output.to(query.dtype), log_sum_exp
 
 
 def _accumulator(like: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ is seen whole if its last key is not after its first query, and its last query i
 Shapes: Q queries, N keys, H query heads, G key/value heads, D head size; Qt tiles of queries, Nt tiles of keys.
 """
 
+import logging
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -20,11 +21,20 @@ from torch.nn.attention.flex_attention import AuxRequest, BlockMask, flex_attent
 
 from rwx_lightning.batching.plan import Indices
 from rwx_lightning.batching.tree import Tree
+from rwx_lightning.models.attention.kept import Kept
+
+_log = logging.getLogger(__name__)
 
 TILE = 128
 
 # The student, the teacher and the last layer, each with one tile or several, are more variants than the default allows.
 _MAX_COMPILED_VARIANTS = 64
+
+# With larger heads, the kernel's default blocks overflow the 99 KB of shared memory of sm_86, sm_89 and sm_120.
+_LARGE_HEAD = 128
+_AMPLE_SHARED_MEMORY = 128 * 1024
+_BLOCK_OPTIONS = ("fwd_BLOCK_M", "fwd_BLOCK_N", "bwd_BLOCK_M1", "bwd_BLOCK_N1", "bwd_BLOCK_M2", "bwd_BLOCK_N2")
+_SMALL_BLOCKS = dict.fromkeys(_BLOCK_OPTIONS, 32)
 
 
 class FlexAttention:
@@ -36,7 +46,15 @@ class FlexAttention:
         self._mask = tree_block_mask(tree, queries, window, device)
         self._score_mod = _capping(softcap) if softcap else None
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, sinks: Tensor | None) -> Tensor:
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float | None,
+        sinks: Tensor | None,
+        kept: Kept | None = None,
+    ) -> Tensor:
         """[1, H, Q, D], [1, G, N, D], [1, G, N, D], and sinks [H] -> [1, H, Q, D]"""
         with compiler_config.patch(recompile_limit=_MAX_COMPILED_VARIANTS):  # type: ignore[attr-defined]
             output: Tensor
@@ -48,7 +66,7 @@ class FlexAttention:
                 block_mask=self._mask,
                 scale=scale,
                 enable_gqa=True,
-                kernel_options={"BACKEND": "TRITON"},  # Without this, few queries would get the decoding kernel.
+                kernel_options=_kernel_options(query),
                 return_aux=AuxRequest(lse=sinks is not None),
             )
         if sinks is None:
@@ -56,6 +74,15 @@ class FlexAttention:
         # A sink is a key with no value, so it only shrinks the share of the softmax that the real keys hold.
         share_of_keys = torch.sigmoid(extras.lse - sinks[:, None])  # [1, H, Q]
         return output * share_of_keys.to(output.dtype)[..., None]
+
+
+def _kernel_options(query: Tensor) -> dict[str, Any]:
+    options: dict[str, Any] = {"BACKEND": "TRITON"}  # Without this, few queries would get the decoding kernel.
+    if query.is_cuda and query.shape[-1] > _LARGE_HEAD:
+        shared_memory = torch.cuda.get_device_properties(query.device).shared_memory_per_block_optin
+        if shared_memory < _AMPLE_SHARED_MEMORY:
+            options |= _SMALL_BLOCKS
+    return options
 
 
 def tree_block_mask(tree: Tree, queries: Indices, window: int | None, device: torch.device) -> BlockMask:
@@ -119,6 +146,7 @@ def _listed(is_chosen: Tensor) -> tuple[Tensor, Tensor]:
 
 @cache
 def _kernel() -> Callable[..., Any]:
+    _log.info("Compiling attention with Triton, which needs a C compiler. The first few steps are slower for it.")
     # Uncompiled, FlexAttention builds the tokens-by-tokens scores. `fullgraph` makes that an error instead.
     return torch.compile(flex_attention, fullgraph=True)
 

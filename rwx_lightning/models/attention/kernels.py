@@ -12,6 +12,7 @@ from rwx_lightning.batching.plan import Indices
 from rwx_lightning.batching.tree import Tree
 from rwx_lightning.models.attention.cpu import BlockAttention
 from rwx_lightning.models.attention.flex import FlexAttention
+from rwx_lightning.models.attention.kept import Kept
 from rwx_lightning.models.attention.tiled import TiledAttention
 
 
@@ -27,8 +28,16 @@ class AttentionKind(NamedTuple):
 class Attention(Protocol):
     """A kernel, set up for one tree and one choice of queries. All layers of one kind share it."""
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, sinks: Tensor | None) -> Tensor:
-        """[1, H, Q, D], [1, G, N, D], [1, G, N, D], and sinks [H] -> [1, H, Q, D]"""
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float | None,
+        sinks: Tensor | None,
+        kept: Kept | None = None,
+    ) -> Tensor:
+        """[1, H, Q, D], [1, G, N, D], [1, G, N, D], and sinks [H] -> [1, H, Q, D]. A kernel may ignore `kept`."""
 
 
 def attention_for(tree: Tree, queries: Indices, kind: AttentionKind, device: torch.device) -> Attention:

@@ -17,6 +17,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from rwx_lightning.batching.plan import Indices
 from rwx_lightning.batching.tree import Tree
+from rwx_lightning.models.attention.kept import Kept
 
 _QUERIES_PER_TILE = 128
 
@@ -42,9 +43,17 @@ class TiledAttention:
         self._chosen = chosen
         self.softcap = softcap
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, sinks: Tensor | None) -> Tensor:
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float | None,
+        sinks: Tensor | None,
+        kept: Kept | None = None,
+    ) -> Tensor:
         """[1, H, Q, D], [1, G, N, D], [1, G, N, D], and sinks [H] -> [1, H, Q, D]"""
-        output: Tensor = _AttendByTiles.apply(query, key, value, sinks, self, scale)
+        output: Tensor = _AttendByTiles.apply(query, key, value, sinks, self, scale, kept or Kept())
         return output
 
     def tiles(self, device: torch.device) -> Iterator[Tile]:
@@ -120,15 +129,21 @@ class _AttendByTiles(torch.autograd.Function):
         sinks: Tensor | None,
         attention: TiledAttention,
         scale: float | None,
+        kept: Kept,
     ) -> Tensor:
         ctx.save_for_backward(query, key, value, sinks)
         ctx.attention = attention
         ctx.scale = scale
-        outputs = [
-            attend_in_tile(*_inputs_of(tile, query, key, value), sinks, tile.sees, scale, attention.softcap)
-            for tile in attention.tiles(query.device)
-        ]
-        return torch.cat(outputs, 2)  # [1, H, Q, D]
+
+        def attend() -> list[Tensor]:
+            outputs = [
+                attend_in_tile(*_inputs_of(tile, query, key, value), sinks, tile.sees, scale, attention.softcap)
+                for tile in attention.tiles(query.device)
+            ]
+            return [torch.cat(outputs, 2)]
+
+        (output,) = kept.or_else(attend)  # [1, H, Q, D]
+        return output
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
@@ -151,7 +166,7 @@ class _AttendByTiles(torch.autograd.Function):
             d_query[:, :, tile.queries] = tile_d_query  # [1, H, C, D]
             d_key.index_add_(2, tile.keys, tile_d_key)  # [1, G, S, D]
             d_value.index_add_(2, tile.keys, tile_d_value)  # [1, G, S, D]
-        return d_query, d_key, d_value, None if sinks is None else sinks.grad, None, None
+        return d_query, d_key, d_value, None if sinks is None else sinks.grad, None, None, None
 
 
 def _inputs_of(tile: Tile, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
