@@ -1,6 +1,7 @@
 """Time one contender on one case. Called in a fresh process, so that its peak memory is its own."""
 
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,16 +14,18 @@ from rwx_lightning import SessionDataModule
 from rwx_lightning.learning.meter import peak_memory
 
 CONTENDERS = {
-    "ours": partial(ours.step, teacher="live"),  # The update that the peers can make too.
-    "default": partial(ours.step, teacher="frozen"),
+    "ours": ours.step,
     "A": peers.strongest,
     "sft": peers.sft,
+    "plain_sft": peers.sft,
     "sft_packed": partial(peers.sft, packing=True),
     "sdft": peers.sdft,
 }
 
 
 def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
+    if contender == "plain_sft":  # As in TRL's own copy of the template, which keeps history, a session is one row.
+        case = replace(case, template=f"{case.template}_training")
     tokenizer, model = workloads.build_tokenizer(case, folder), build_model(case)
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -35,7 +38,7 @@ def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
                 max_length=LONGEST,
                 cache_dir=scratch,
                 privacy="none",
-                **{} if contender == "default" else {"focus": "turn", "earlier_hints": True},
+                **{} if case.is_default_recipe else {"focus": "turn", "earlier_hints": True},
             )
             return CONTENDERS[contender](case, model, data)
 

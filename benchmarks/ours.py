@@ -11,13 +11,13 @@ from benchmarks.clock import now
 from benchmarks.flops import micro_batch_flops
 from benchmarks.setups import Case
 from rwx_lightning import OPSDModule, SessionDataModule
-from rwx_lightning.batching.micro_batch import micro_batch
 from rwx_lightning.models.tree_pass import TreePass
 from rwx_lightning.workarounds.data_position import batches_begun_in_epoch
 
 
-def step(case: Case, model: PeftModel, data: SessionDataModule, teacher: str) -> dict[str, float]:
-    module = OPSDModule(model, lr=0.0, teacher=teacher)
+def step(case: Case, model: PeftModel, data: SessionDataModule) -> dict[str, float]:
+    teacher = "frozen" if case.is_default_recipe else "live"
+    module = OPSDModule(model, lr=0.0, teacher=teacher, gate=False)  # The peers have no gate.
     trainer = lightning.Trainer(
         accelerator=case.device,
         devices=1,
@@ -34,16 +34,18 @@ def step(case: Case, model: PeftModel, data: SessionDataModule, teacher: str) ->
     model.to(case.device)  # Lightning leaves it on the CPU.
 
     (batch,) = data.train_dataloader()
-    micro_batches = [micro_batch(segments, borrow=teacher == "live") for segments in batch.pack()]
+    micro_batches = [module.micro_batch(segments) for segments in batch.pack()]
     metrics = module.step_metrics
-    return {
+    figures = {
         "seconds": metrics["perf/step_seconds"],
         "loss": metrics["train/loss"],
         "grad_norm": metrics["train/grad_norm"],
         "tokens": metrics["perf/computed_tokens"],
         "teacher_seconds": sum(teacher_seconds),
-        "flops": sum(micro_batch_flops(model.config, micro) for micro in micro_batches),
     }
+    if module.backbone.shares_keys:  # Operations are counted only for plain attention.
+        figures["flops"] = sum(micro_batch_flops(model.config, micro) for micro in micro_batches)
+    return figures
 
 
 @contextmanager

@@ -17,11 +17,19 @@ def seconds(step: Json) -> dict[str, float]:
     if "sft" in step:
         sft = min(step[name]["seconds"] for name in ("sft", "sft_packed") if name in step)
         times |= {"B": sft + step["sdft"]["seconds"], "C": sft}
+    if "plain_sft" in step:
+        times["C"] = step["plain_sft"]["seconds"]
     return times
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+
+
+def _share_of_peak(ours: Json, matrix_rate: float) -> str:
+    if "flops" not in ours:
+        return ""
+    return f"{ours['flops'] / ours['seconds'] / matrix_rate:.0%} of {matrix_rate / 1e9:,.0f}"
 
 
 def tables(results: Json) -> str:
@@ -38,7 +46,7 @@ def tables(results: Json) -> str:
                 " / ".join(f"{run['peak_gb']:.1f}" for run in both),
                 " / ".join(f"{run['warm_up_seconds']:.1f}" for run in both),
                 f"{ours['teacher_seconds'] / (ours['seconds'] - ours['teacher_seconds']):.1%}",
-                f"{ours['flops'] / ours['seconds'] / step['matrix_rate']:.0%} of {step['matrix_rate'] / 1e9:,.0f}",
+                _share_of_peak(ours, step["matrix_rate"]),
             ]
         )
     prepared = [

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -87,7 +88,10 @@ def build_tokenizer(case: Case, folder: Path) -> PreTrainedTokenizerBase:
         )
         backend.train_from_iterator(map(json.dumps, load(folder, "retail")), trainer)
         tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=special[1], pad_token=special[1])
-    tokenizer.chat_template = trl_template("qwen3" if case.workload.endswith("reasoning") else "qwen2_5")
+    tokenizer.chat_template = trl_template(case.template)
+    markers = set(re.findall(r"<\|\w+\|>", tokenizer.chat_template))
+    if "<|im_start|>" not in markers:  # The template is of another line than the tokenizer.
+        tokenizer.add_tokens(sorted(markers), special_tokens=True)
     return tokenizer
 
 
