@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shlex
-import socket
 import subprocess
 import sys
 import time
@@ -21,6 +20,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.commands import in_process, lines
 from tests.samples import ROOT, SMOLLM2
+from tests.servers import free_port
 
 PAGE = ROOT / "docs/walkthrough.md"
 PAGE_PORT = "8000"
@@ -46,11 +46,6 @@ def read_steps(model, port):
     page = PAGE.read_text().replace(SMOLLM2, str(model)).replace(PAGE_PORT, str(port))
     sections = re.findall(r"^## \d+\. (.*?)\n(.*?)(?=^## |\Z)", page, re.DOTALL | re.MULTILINE)
     return {title: Step(text) for title, text in sections}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def shell_environment():

@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -131,4 +132,7 @@ if __name__ == "__main__":
         total.append(step)
         return sum(total)
 
-    server.run()
+    if port := sys.argv[1:]:
+        server.run("streamable-http", port=int(*port))
+    else:
+        server.run()

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -16,7 +17,7 @@ from transformers.utils import get_json_schema
 from tests import reference, worlds
 from tests.commands import lines, refusal, start
 from tests.samples import tiny_model, tiny_tokenizer, write
-from tests.servers import completion, serving
+from tests.servers import answers, completion, free_port, serving
 
 
 def scripted(path, request):
@@ -213,6 +214,18 @@ def test_an_mcp_server_gives_the_tools_and_each_session_its_own(play):
     assert results_in(sessions[1])[0] == ("4", False)
     assert results_in(sessions[2]) == [("Error: the MCP server closed the connection", True)]
     assert [session["outcome"] for session in sessions] == ["success", "failure", "failure"]
+
+
+def test_an_mcp_server_by_its_url(play):
+    port = free_port()
+    with subprocess.Popen([sys.executable, worlds.__file__, str(port)]) as server:
+        try:
+            while not answers(port) and server.poll() is None:
+                time.sleep(0.05)
+            _, (session,) = play("Answered", [{"prompt": add(2, 3)}], f"mcp=http://127.0.0.1:{port}/mcp")
+        finally:
+            server.kill()
+    assert results_in(session) == [("2", False), ("5", False)]
 
 
 def test_personal_data_does_not_reach_a_server(play):
