@@ -32,7 +32,7 @@ _LEADING_ERROR = re.compile(
     """,
     re.VERBOSE,
 )
-_TRACEBACK = "Traceback (most recent call last):"
+TRACEBACK = "Traceback (most recent call last):"
 _LINES_AFTER_FRAMES = 4  # The exception's message, and a shell's note of the exit code.
 _MAY_REPORT = re.compile(r'rror|"success"|"ok"|[Ff]ail')  # Most results are JSON, and few are worth parsing.
 _NOT_SET = ("", "none", "null", "false", "0", "ok", "success", "no error", "n/a")
@@ -43,7 +43,7 @@ def looks_failed(text: str) -> bool:
     text = without_result_tags(text)
     if _LEADING_ERROR.match(text):
         return True
-    if _TRACEBACK in text:
+    if TRACEBACK in text:
         if _ends_in_traceback(text):
             return True
     elif not _MAY_REPORT.search(text):
@@ -54,13 +54,13 @@ def looks_failed(text: str) -> bool:
 
 def _ends_in_traceback(text: str) -> bool:
     """Whether a traceback starts or ends the text. One in the middle is likely part of a log that the tool fetched."""
-    before, heading, after = text.rpartition(_TRACEBACK)
+    before, heading, after = text.rpartition(TRACEBACK)
     if not heading:
         return False
     line_before_heading = before.rpartition("\n")[2]
     if line_before_heading.lstrip().startswith(("{", "[{")):  # It is a value in JSON, so its key decides.
         return False
-    if text.lstrip().startswith(_TRACEBACK):
+    if text.lstrip().startswith(TRACEBACK):
         return True
     unindented_lines = [line for line in after.splitlines() if line[:1].strip()]
     return "\n" in after and len(unindented_lines) <= _LINES_AFTER_FRAMES

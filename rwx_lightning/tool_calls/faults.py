@@ -2,17 +2,20 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from rwx_lightning.sessions.schema import Function, Message, Session
-from rwx_lightning.sessions.values import decoded
+from rwx_lightning.sessions.values import decoded, json_object
+from rwx_lightning.tool_calls.error_messages import masked_message
 from rwx_lightning.tool_calls.excuses import nobodys_fault
 from rwx_lightning.tool_calls.look_ups import with_look_ups
 from rwx_lightning.tool_calls.suppliers import Suppliers, replay
 from rwx_lightning.tool_calls.toolbox import Fault, Toolbox, quote_name, toolbox
 
 OTHER = "other"  # The kind of a failure that no rule explains.
+REPEATED = "repeated call"
 
 _STATUS_FIELD = re.compile(r"err|fail|status|message|msg|detail|reason|^(ok|success|code|result)$", re.IGNORECASE)
 _UNSET: tuple[object, ...] = (None, "", [], {})
@@ -22,6 +25,8 @@ _COMPLAINT = re.compile(
     re.IGNORECASE,
 )
 _COMPLAINT_WITHIN = 300  # A tool complains in the first characters of its result.
+_WORDS_IN_A_NOTE = 8  # At least.
+_COMMON = 3  # Failures of one tool with one message.
 
 
 class CheckedCall(NamedTuple):
@@ -36,7 +41,7 @@ class CheckedCall(NamedTuple):
     faults: list[Fault]
 
 
-def _worked(result: Message | None) -> bool:
+def worked(result: Message | None) -> bool:
     """Whether a call evidently worked: by its status or, with none, because the result makes no complaint."""
     if result is None:
         return False
@@ -68,30 +73,42 @@ def _departure(call: Function, fault: Fault) -> _Departure:
         value = re.sub(r"\d+", "0", fault.quote.span)  # A tool that takes "6" takes "7" too, but not "six".
     else:
         value = fault.quote.span
-    digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()
-    return _Departure(call.name, fault.hints[0], digest)
+    return _Departure(call.name, fault.hints[0], _digest(value))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 class Precedents:
-    """What the calls in a log that worked tell of those that did not."""
+    """What the other calls in a log tell of one that failed."""
 
     def __init__(self) -> None:
         self.suppliers = Suppliers()
         self._tolerated: set[_Departure] = set()
+        self._failures: Counter[tuple[str, str]] = Counter()  # By tool, and by a digest of the masked message.
 
     def learn(self, session: Session) -> None:
         self.suppliers.learn(session)
         tools = toolbox(session)
         for _, call, result in session.results():
-            if call is None or result.is_error:
+            if call is None:
+                continue
+            if result.is_error:
+                message = masked_message(result.content or "", call.function)
+                self._failures[call.function.name, _digest(message)] += 1
                 continue
             faults = tools.faults(call.function, failed=True)
-            if faults and _worked(result):
+            if faults and worked(result):
                 self._tolerated.update(_departure(call.function, fault) for fault in faults)
 
     def tolerates(self, call: Function, fault: Fault) -> bool:
         """Whether the tool has accepted this departure from its schema, which is then not why the call failed."""
         return _departure(call, fault) in self._tolerated
+
+    def is_common(self, tool: str, message: str) -> bool:
+        """Whether the tool often fails with this masked message."""
+        return self._failures[tool, _digest(message)] >= _COMMON
 
 
 def checked_calls(session: Session, precedents: Precedents | None = None) -> Iterator[CheckedCall]:
@@ -124,8 +141,25 @@ def checked_calls(session: Session, precedents: Precedents | None = None) -> Ite
             kind = _kind(faults, failed, excuse)
             yield CheckedCall(turn, function, call.id, index_of.get(id(result)), failed, kind, faults)
         # Only a repeat in the very next turn is a fault. After the user or another turn, trying again may be right.
-        if message.role != "tool":
+        if message.role != "tool" and not _only_thinks(message, result_of, failed_last_turn):
             failed_last_turn = failed_this_turn
+
+
+def _only_thinks(turn: Message, result_of: dict[int, Message], failed: set[tuple[str, str]]) -> bool:
+    """Whether a turn only writes itself a note: one passage of prose, to another tool, which answers nothing."""
+    if not failed or len(turn.tool_calls or []) != 1:
+        return False
+    (call,) = turn.tool_calls or []
+    result = result_of.get(id(call))
+    if result is None or result.is_error or (result.content or "").strip():
+        return False
+    if any(call.function.name == tool for tool, _ in failed):
+        return False
+    match list((json_object(call.function.arguments) or {}).values()):
+        case [str(note)]:
+            return len(note.split()) >= _WORDS_IN_A_NOTE
+        case _:
+            return False
 
 
 def _schema_faults(
@@ -135,7 +169,7 @@ def _schema_faults(
     if result and result.is_error is False:
         return []
     faults = tools.faults(call, failed=bool(result and result.is_error))
-    if not faults or _worked(result):
+    if not faults or worked(result):
         return []
     if precedents:
         faults = [fault for fault in faults if not precedents.tolerates(call, fault)]
@@ -147,7 +181,7 @@ def _schema_faults(
 
 def _repeated_call(call: Function) -> Fault:
     hint = f"The last {call.name} call failed. Act on its error: change the call, or tell the user."
-    return Fault("repeated call", (hint,), quote_name(call))
+    return Fault(REPEATED, (hint,), quote_name(call))
 
 
 def _kind(faults: list[Fault], failed: bool | None, excuse: str | None) -> str | None:

@@ -8,6 +8,8 @@ from rwx_lightning.sessions.values import decoded, json_object
 from rwx_lightning.tool_calls.suppliers import Suppliers, Told, texts_of
 from rwx_lightning.tool_calls.toolbox import Fault, Toolbox, calling, in_text_order, quote_name, quote_value
 
+UNKNOWN_ID = "unknown id"
+
 _NOT_FOUND = re.compile(r"not[ _]found|no such|(not|n't) exist", re.IGNORECASE)
 _INVALID = re.compile(r"unknown|invalid", re.IGNORECASE)
 
@@ -40,7 +42,7 @@ def with_look_ups(
         if not (is_missing or is_malformed or is_invented or _says_not_found(error, argument)):
             continue  # The user may have given a sound id, for a call that failed for another reason.
         if not told.has_result_of(supplier):
-            return [_skipped_look_up(call, argument, supplier)]
+            return [skipped_look_up(call, argument, supplier)]
         if is_well_formed and (is_malformed or is_invented):
             other_faults = [fault for fault in faults if fault.argument != argument]
             faults = [_miscopied(call, arguments, argument, supplier), *other_faults]
@@ -53,7 +55,7 @@ def _says_not_found(error: str, argument: str) -> bool:
     return bool(_INVALID.search(error) and occurrences(argument, error))
 
 
-def _skipped_look_up(call: Function, argument: str, supplier: str) -> Fault:
+def skipped_look_up(call: Function, argument: str, supplier: str) -> Fault:
     hints = f"You do not have the {argument} yet. Call {supplier} first, to get it.", *calling(supplier)
     return Fault("skipped look-up", hints, quote_name(call))
 
@@ -63,4 +65,4 @@ def _miscopied(call: Function, arguments: Json, argument: str, supplier: str) ->
         f"In the {call.name} call, {argument} must be copied from the result of {supplier}.",
         f'Set "{argument}" to the exact value that {supplier} returned.',
     )
-    return Fault("unknown id", hints, quote_value(arguments, [argument]), argument)
+    return Fault(UNKNOWN_ID, hints, quote_value(arguments, (argument,)), argument)

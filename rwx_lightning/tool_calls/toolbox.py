@@ -15,6 +15,7 @@ from rwx_lightning.sessions.schema import Function, Json, Session
 from rwx_lightning.sessions.tool_schemas import parameters_by_name
 from rwx_lightning.sessions.values import as_list, json_object
 from rwx_lightning.tool_calls.dialects import standard_schema
+from rwx_lightning.tool_calls.places import Place, name_of
 
 # A schema with one of these keywords may allow arguments that its `properties` do not list.
 _MAY_ADD_PROPERTIES = {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas"}
@@ -30,8 +31,6 @@ _BOUNDS = {
     "maxItems": "at most {} items long",
 }
 _LONGEST_SCHEMA_IN_HINT = 300  # Characters.
-
-Place = Sequence[str | int]  # The keys and indices that lead to a value in a call's arguments.
 
 
 class Quote(NamedTuple):
@@ -55,13 +54,13 @@ def in_text_order(faults: list[Fault]) -> list[Fault]:
     return sorted(faults, key=lambda fault: len(fault.quote.rest), reverse=True)
 
 
-def _dumped(value: Any) -> str:
+def dumped(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
 def listed(values: Iterable[Any], last: str = "or") -> str:
     """The values as a hint names them: `"low", "medium" or "high"`."""
-    texts = [_dumped(value) for value in values]
+    texts = [dumped(value) for value in values]
     if not texts:
         return "nothing"
     *others, final = texts
@@ -81,7 +80,7 @@ def quote_name(call: Function) -> Quote:
     return Quote(call.name, call.arguments)
 
 
-def quote_value(arguments: Json, place: Place) -> Quote:
+def quote_value(arguments: Json, place: Sequence[str | int]) -> Quote:
     """Quote the value at `place`. In `{"days": 6, "pages": 7}`, that of `days` is `6`, with the rest `"pages": 7}`."""
     value: Any = arguments
     rest = ""
@@ -93,11 +92,17 @@ def quote_value(arguments: Json, place: Place) -> Quote:
             later_items = {key: value[key] for key in later_keys}
         else:
             later_items = value[int(step) + 1 :]
-        rest = _dumped(later_items)[1:] + rest  # Their opening bracket came before the value.
+        rest = dumped(later_items)[1:] + rest  # Their opening bracket came before the value.
         value = value[step]
     if isinstance(value, str) and value.strip():
         return Quote(value, rest)
-    return Quote(_dumped(value), rest)
+    return Quote(dumped(value), rest)
+
+
+def quote_ending(arguments: Json, place: Place) -> Quote:
+    """Quote the end of an object that lacks a key. The wrong choice was to end it too soon."""
+    whole_object = quote_value(arguments, place)
+    return Quote(whole_object.span[-2:], whole_object.rest)
 
 
 def quote_broken(text: str) -> Quote:
@@ -229,17 +234,10 @@ class _Violation(NamedTuple):
     schema: Json  # That of the value, not of the whole call.
     rule: Any  # The keyword that it breaks, such as "type".
 
-    def value_name(self) -> str:
-        """The place as a hint names it, such as `flights[0].date`. It is empty for the arguments as a whole."""
-        name = ""
-        for step in self.place:
-            name += f"[{step}]" if isinstance(step, int) else f".{step}"
-        return name.removeprefix(".")
-
     def object_name(self) -> str:
         """What a hint calls the value when it is an object that lacks a key, or has one too many."""
-        if self.value_name():
-            return f"{self.value_name()} in {self.tool}"
+        if name_of(self.place):
+            return f"{name_of(self.place)} in {self.tool}"
         return self.tool
 
 
@@ -251,7 +249,7 @@ def _explained(tool: str, arguments: Json, error: ValidationError, tool_schema: 
         return _explained(tool, arguments, inner_errors[0], tool_schema)
 
     schema = error.schema if isinstance(error.schema, dict) else {"not": {}}  # The schema `false` allows nothing.
-    violation = _Violation(tool, arguments, list(error.absolute_path), error.instance, schema, error.validator)
+    violation = _Violation(tool, arguments, tuple(error.absolute_path), error.instance, schema, error.validator)
     if violation.rule == "required":
         return _missing_argument(violation)
     if violation.rule == "additionalProperties":
@@ -265,14 +263,13 @@ def _missing_argument(violation: _Violation) -> Fault:
     naming_the_missing = f"{violation.object_name()} requires {listed(missing, 'and')}."
 
     # Told only of the missing one, a small model skips the others.
-    outline = ", ".join(f"{_dumped(key)}: ..." for key in required)
-    if violation.value_name():
+    outline = ", ".join(f"{dumped(key)}: ..." for key in required)
+    if name_of(violation.place):
         naming_all = f"Give {violation.object_name()} as {{{outline}}}"
     else:
         naming_all = f"Call {violation.tool} with {{{outline}}}"
 
-    whole_object = quote_value(violation.arguments, violation.place)
-    ending = Quote(whole_object.span[-2:], whole_object.rest)  # The wrong choice was to end the object too soon.
+    ending = quote_ending(violation.arguments, violation.place)
     return Fault("missing argument", (naming_the_missing, naming_all), ending)
 
 
@@ -283,15 +280,15 @@ def _unknown_argument(violation: _Violation) -> Fault:
         f"Pass {violation.tool} nothing but {listed(known)}.",
     )
     key = next(key for key in violation.value if key not in known)
-    span = key if key.strip() else _dumped(key)
-    after_value = quote_value(violation.arguments, [*violation.place, key]).rest
-    return Fault("unknown argument", hints, Quote(span, _dumped(violation.value[key]) + after_value))
+    span = key if key.strip() else dumped(key)
+    after_value = quote_value(violation.arguments, (*violation.place, key)).rest
+    return Fault("unknown argument", hints, Quote(span, dumped(violation.value[key]) + after_value))
 
 
 def _wrong_value(violation: _Violation, tool_schema: Json) -> Fault:
     kind, wanted = _requirement(violation.schema, violation.rule)
     wanted_value = wanted if kind == "enum" else f"a value {wanted}"
-    name = violation.value_name() or "the arguments"
+    name = name_of(violation.place) or "the arguments"
     argument = str(violation.place[0]) if violation.place else None
 
     or_omit = ""
@@ -315,7 +312,7 @@ def _requirement(schema: Json, broken_rule: Any) -> tuple[str, str]:
     if broken_rule in _BOUNDS:
         bounds = [wording.format(schema[rule]) for rule, wording in _BOUNDS.items() if rule in schema]
         return "range", " and ".join(bounds)
-    schema_text = _dumped(_without_patterns(schema))
+    schema_text = dumped(_without_patterns(schema))
     return "schema", f"as in {schema_text[:_LONGEST_SCHEMA_IN_HINT]}"
 
 
