@@ -15,6 +15,7 @@ name_model: null # such as dslim/bert-base-NER
 min_difficulty: 4
 default_outcome: null
 artifacts_dir: null
+rules: null # a YAML file, such as an edited copy of OUTPUT/starter_rules.yaml
 stages:
   screening: true
   outcome: true

@@ -10,6 +10,7 @@ from rwx_lightning.curation.hint_selection import require_model, select_kept_hin
 from rwx_lightning.curation.output import Output
 from rwx_lightning.curation.report import write_report
 from rwx_lightning.curation.shards import remove_abandoned_work
+from rwx_lightning.curation.starter_rules import write_starter_rules
 from rwx_lightning.curation.whole_log import count_log, curate_log
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import locked_folder
@@ -38,12 +39,15 @@ def main(config: dict[str, Any]) -> None:
         if settings.model.name and funnel.has_hints:
             select_kept_hints(settings, output)
         write_report(settings, output, funnel)
+        about_rules = write_starter_rules(output.starter_rules, funnel.failure_groups)
 
     _show(funnel)
     for line in advice(funnel, settings):
         tell(line)
     if not funnel.kept:
         raise InputError(f"{why_nothing_is_kept(funnel, settings)} See {output.dropped}.")
+    if about_rules:
+        tell(about_rules)
     tell(f"Report: {output.report}")
     tell(f"Next: python -m rwx_lightning.train +experiment=opsd data.path={output.kept}")
 

@@ -24,6 +24,12 @@ def advice(funnel: Funnel, settings: CurateSettings) -> Iterator[str]:
         yield "Sessions with no outcome were dropped. A judge or default_outcome would give them one."
     if funnel.dropped_for(JUDGE_FAILED):
         yield "Some sessions were set aside for want of an answer. Running again asks only what is missing."
+    if settings.rules and not funnel.rules:
+        yield f"{settings.rules}: no rule is filled in; give a line a hint, a span or a pardon."
+    for rule in funnel.unmatched_rules():
+        yield f"{settings.rules}:{rule.line}: this rule applied to no failure; check its tool and its error."
+    for rule in funnel.rules_with_lost_spans():
+        yield f"{settings.rules}:{rule.line}: some calls have no argument {rule.span!r}, and got no hint; check span."
 
 
 def why_nothing_is_kept(funnel: Funnel, settings: CurateSettings) -> str:

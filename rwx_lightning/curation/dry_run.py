@@ -6,15 +6,12 @@ from rwx_lightning.judging.endpoint import estimated_tokens
 from rwx_lightning.judging.quoting import transcript
 from rwx_lightning.privacy.gate import Cleared
 from rwx_lightning.settings.curation import StageSettings
-from rwx_lightning.tool_calls.faults import OTHER, CheckedCall
 
 _QUESTION_TOKENS = 500  # A question, its schema and a short answer.
 
 
-def estimated_use(
-    cleared: Cleared, calls: list[CheckedCall], has_feedback: bool, stages: StageSettings
-) -> dict[str, int]:
-    """The least and the most, as notes for the funnel.
+def estimated_use(cleared: Cleared, failures: int, has_feedback: bool, stages: StageSettings) -> dict[str, int]:
+    """The least and the most, as notes for the funnel. `failures` counts those that no rule settles.
 
     The most assumes that the session passes screening, that a complaint is blamed on one turn, and that no question has
     to be asked twice.
@@ -28,9 +25,10 @@ def estimated_use(
         least += questions.Outcome.seats
         most += questions.Outcome.seats
     if stages.tool_errors:
-        failures = sum(call.kind == OTHER for call in calls)
         least += failures
         most += failures * (1 + for_each_mistake)
+        if stages.hints:
+            most += 2 * failures  # A group's wording may be written and checked first, in vain.
     if stages.feedback and has_feedback:
         least += 1
         most += 1 + questions.Blame.seats + for_each_mistake

@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from rwx_lightning.curation.failure_groups import FailureGroups
 from rwx_lightning.curation.pipeline import FLAGGED_WITH_HINT, STAGES, Curated
+from rwx_lightning.curation.rules import Rule, matched, span_not_found
 from rwx_lightning.reports.page import Table, counted
 
 _SHORTEST_BAND = 500  # Sessions are counted in bands of length: under this many tokens, under twice as many, and so on.
@@ -14,6 +16,8 @@ _HEADINGS = {
     "replaced": "Sessions with stand-ins for",
     "pool": "Pools",
     "error": "Failed or faulty calls",
+    "rule": "Failures that each rule matched",
+    "span": "Failed calls without the rule's span",
     "verdict": "Verdicts on the other failures",
     "feedback": "User feedback",
     "agreement": "Judge agreement",
@@ -39,6 +43,8 @@ class Funnel:
         self.kept = 0
         self.reasons: Counter[str] = Counter()
         self.bands: dict[int, Band] = defaultdict(Band)  # By the number of tokens that their sessions are under.
+        self.failure_groups = FailureGroups()
+        self.rules: list[Rule] = []  # Those of the user's file.
         self._dropped_at: Counter[str | None] = Counter()  # By stage.
         self._notes: Counter[str] = Counter()
 
@@ -54,10 +60,18 @@ class Funnel:
             self.reasons[curated.reason] += 1
             self._dropped_at[curated.stage] += 1
         self._notes.update(curated.notes)
+        for failure in curated.failures:
+            self.failure_groups.add(failure)
 
     @property
     def has_hints(self) -> bool:
         return self._notes[FLAGGED_WITH_HINT] > 0
+
+    def unmatched_rules(self) -> list[Rule]:
+        return [rule for rule in self.rules if not self._notes[matched(rule)]]
+
+    def rules_with_lost_spans(self) -> list[Rule]:
+        return [rule for rule in self.rules if self._notes[span_not_found(rule)]]
 
     def dropped_for(self, start: str) -> int:
         """How many sessions were dropped for a reason that starts so."""

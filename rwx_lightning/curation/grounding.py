@@ -44,7 +44,7 @@ class Grounding:
     def hint(self, requirement: str) -> WrittenHint:
         answer = self._ask(questions.Hint, requirement=requirement)
         distinct = dict.fromkeys(wording.strip() for wording in answer.hints[:MAX_WORDINGS])
-        wordings = [wording for wording in distinct if self._is_supported(wording)]
+        wordings = [wording for wording in distinct if self.is_supported(wording)]
 
         message = self._cleared.session.messages[self._turn]
         turn_text = (message.content or "") + text_of_calls(message.tool_calls or [])
@@ -53,7 +53,7 @@ class Grounding:
             return WrittenHint(wordings, None)
         return WrittenHint(wordings, span)
 
-    def _is_supported(self, wording: str) -> bool:
+    def is_supported(self, wording: str) -> bool:
         """The second check: what the wording claims follows from the session before the turn."""
         is_supported = False
         if 0 < len(wording) <= MAX_WORDING_CHARACTERS:

@@ -24,8 +24,9 @@ class Output:
         self.kept = settings.output / "sessions.jsonl"
         self.dropped = settings.output / DROPPED
         self.report = settings.output / "report.html"
+        self.starter_rules = settings.output / "starter_rules.yaml"
         self.hints_folder = settings.output / "hints"
-        self.files = [self.kept, self.dropped, self.report]
+        self.files = [self.kept, self.dropped, self.report, self.starter_rules]
         self.folders = [settings.output / JUDGE_CACHE, self.hints_folder]
 
     def write(self, results: Iterable[Curated], funnel: Funnel, inputs: Iterable[Path]) -> None:

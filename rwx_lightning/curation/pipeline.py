@@ -5,14 +5,18 @@ and shows each section as a table.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from rwx_lightning.curation import questions
 from rwx_lightning.curation.artifacts import readable_artifacts
 from rwx_lightning.curation.dry_run import estimated_use
+from rwx_lightning.curation.failure_groups import Sighting, sighting
+from rwx_lightning.curation.failures import Failure, failures_of
+from rwx_lightning.curation.group_hints import GroupHints
 from rwx_lightning.curation.labelling import Labeller
+from rwx_lightning.curation.rules import matched, read_rules
 from rwx_lightning.judging.endpoint import NoAnswerError
 from rwx_lightning.judging.judges import Judges, in_order
 from rwx_lightning.privacy.gate import Cleared, Gate, Refused, holds_personal_data, mark_cleared
@@ -45,6 +49,7 @@ class Curated(NamedTuple):
     stage: str | None = None
     reason: str | None = None
     pseudonym: str | None = None  # Of the id of a session that opted out.
+    failures: Sequence[Sighting] = ()  # Only of a kept session, since they hold its text.
 
 
 class _DropError(Exception):
@@ -57,6 +62,8 @@ class Pipeline:
     def __init__(self, settings: CurateSettings, precedents: Precedents) -> None:
         self._settings = settings
         self._precedents = precedents
+        self.rules = read_rules(settings.rules) if settings.rules else []
+        self._group_hints = GroupHints(precedents)
         # With privacy=none the gate is still asked about opt-outs.
         gate_mode = "drop" if settings.privacy == "none" else settings.privacy
         self._gate = Gate(gate_mode, settings.opt_out_list, settings.not_personal, settings.name_model)
@@ -87,13 +94,14 @@ class Pipeline:
 
             stage = "screening"
             calls = list(checked_calls(session, self._precedents))
-            has_feedback = self._screen(cleared, calls, notes)
+            failures = failures_of(session, calls, self.rules)
+            has_feedback = self._screen(cleared, calls, failures, notes)
 
             stage = "outcome"
             self._settle_outcome(cleared, notes)
 
             stage = "labelling"
-            self._label(cleared, calls, has_feedback, notes)
+            self._label(cleared, calls, failures, has_feedback, notes)
         except _DropError as error:
             reason = str(error)
         except NoAnswerError as error:
@@ -101,7 +109,8 @@ class Pipeline:
         else:
             if self._settings.privacy != "none":
                 mark_cleared(session)
-            return Curated(session.id, tokens, notes, line=session.line().decode())
+            sightings = [sighting(session, failure) for failure in failures]
+            return Curated(session.id, tokens, notes, line=session.line().decode(), failures=sightings)
 
         name = where if holds_personal_data(session.id) else session.id
         pseudonym = None
@@ -118,7 +127,7 @@ class Pipeline:
         notes.update(f"replaced/{kind}" for kind in checked.replaced)
         return checked
 
-    def _screen(self, cleared: Cleared, calls: list[CheckedCall], notes: Counter[str]) -> bool:
+    def _screen(self, cleared: Cleared, calls: list[CheckedCall], failures: list[Failure], notes: Counter[str]) -> bool:
         """Drop a session that is incomplete or too easy. Returns whether to look for the user's feedback in it."""
         session = cleared.session
         if session.outcome == "incomplete":
@@ -127,8 +136,10 @@ class Pipeline:
             raise _DropError("no assistant turn")
         has_feedback = user_spoke_again(session)
         notes.update(f"error/{call.kind}" for call in calls if call.kind)
+        notes.update(matched(failure.rule) for failure in failures if failure.rule)
         if self._settings.dry_run:
-            notes.update(estimated_use(cleared, calls, has_feedback, self._settings.stages))
+            to_judge = sum(failure.checked.kind == OTHER and not failure.is_settled_by_user for failure in failures)
+            notes.update(estimated_use(cleared, to_judge, has_feedback, self._settings.stages))
 
         if self._judges and self._settings.stages.screening:
             (rating,) = self._judges.ask(questions.Screening, cleared, notes)
@@ -180,11 +191,18 @@ class Pipeline:
         }
         _label_session(session, "outcome", label)
 
-    def _label(self, cleared: Cleared, calls: list[CheckedCall], has_feedback: bool, notes: Counter[str]) -> None:
+    def _label(
+        self,
+        cleared: Cleared,
+        calls: list[CheckedCall],
+        failures: list[Failure],
+        has_feedback: bool,
+        notes: Counter[str],
+    ) -> None:
         stages = self._settings.stages
-        labeller = Labeller(cleared, self._judges, stages.hints, notes)
+        labeller = Labeller(cleared, self._judges, self._group_hints, stages.hints, notes)
         if stages.tool_errors:
-            labeller.tool_errors(calls)
+            labeller.tool_errors(calls, failures)
         if stages.feedback and has_feedback and self._judges:
             labeller.user_feedback()
 

@@ -78,6 +78,14 @@ class Hint(Answer):
     faulty_span: str
 
 
+# Does an error's message state a rule, such that one hint serves all the calls that fail with it?
+class GroupHint(Answer):
+    question = "group_hint"
+    reason: str
+    hint: str
+    argument: str
+
+
 # The second check against hindsight: does all that a hint claims follow from the session before the turn?
 class Claims(Answer):
     question = "claims"

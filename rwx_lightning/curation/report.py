@@ -1,4 +1,4 @@
-"""Curation's report.html: the funnel, retention by length, and each flagged turn beside its hint and evidence."""
+"""Curation's report.html: the funnel, retention by length, the groups of failures, and each flagged turn."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from rwx_lightning.sessions.schema import Json, Message, Session
 from rwx_lightning.settings.curation import CurateSettings
 
 _MAX_SHOWN_TURNS = 2000
+_MAX_SHOWN_GROUPS = 100
 
 
 def write_report(settings: CurateSettings, output: Output, funnel: Funnel) -> None:
@@ -25,6 +26,9 @@ def write_report(settings: CurateSettings, output: Output, funnel: Funnel) -> No
         advice=list(advice(funnel, settings)),
         tables=funnel.tables(),
         charts=[bar_chart("Sessions left", funnel.left_after_stages(), "{:,.0f}"), _retention_chart(funnel)],
+        groups=funnel.failure_groups.ranked()[:_MAX_SHOWN_GROUPS],
+        failures=funnel.failure_groups.total,
+        most_groups=_MAX_SHOWN_GROUPS,
         turns=islice(_flagged_turns(output.kept), _MAX_SHOWN_TURNS),
         most=_MAX_SHOWN_TURNS,
     )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hydra.utils import instantiate
+from pydantic import TypeAdapter
 
 from rwx_lightning.curation.pipeline import Curated, Pipeline
 from rwx_lightning.errors import EXPECTED, InputError, blaming
@@ -23,6 +24,7 @@ from rwx_lightning.settings.curation import CurateSettings
 from rwx_lightning.tool_calls.faults import Precedents
 
 _WORK_PREFIX = ".shards-"  # Of the temporary folder in the output.
+_CURATED = TypeAdapter(Curated)
 
 
 class _Shard:
@@ -119,4 +121,4 @@ def _gather(shards: list[_Shard]) -> Iterator[Curated]:
         for lines in zip_longest(*files):
             for line in lines:
                 if line:  # In the last round, some shards have run out.
-                    yield Curated(*json.loads(line))
+                    yield _CURATED.validate_python(json.loads(line))

@@ -29,6 +29,7 @@ class CurateSettings(ConvertSettings):
     min_difficulty: int = Field(ge=1, le=5)
     default_outcome: Outcome | None
     artifacts_dir: UserPath | None
+    rules: UserPath | None = None
     stages: StageSettings
     judge: JudgeSettings
     model: EvaluatedModelSettings

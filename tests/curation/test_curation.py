@@ -295,6 +295,6 @@ def test_artifacts_are_inspected_where_that_is_safe(curate, tmp_path):
 def test_shards_give_the_output_of_one_process(curate, tmp_path):
     curate(RAW, judge=ScriptedJudge())
     curate(RAW, "shards=3", judge=ScriptedJudge(), output="sharded")
-    for name in ("sessions.jsonl", "dropped.jsonl"):
+    for name in ("sessions.jsonl", "dropped.jsonl", "starter_rules.yaml"):
         assert (tmp_path / "sharded" / name).read_bytes() == (tmp_path / "curated" / name).read_bytes()
     assert not list(tmp_path.glob("sharded/.shards-*"))

@@ -1,0 +1,10 @@
+- {error: "payment amount does not add up", hint: "Work out the total first: each flight's price for every passenger, plus paid bags and insurance. The payment amounts must add up to exactly that.", span: amount}
+- {error: "flight * not available on date", hint: "A new or changed flight must be one that a search showed as available on its date. Search first if you have not.", span: flights}
+- {error: "balance", hint: "A gift card pays only up to its balance in the user's profile. Compare each balance with the amount due, and use a payment method that covers it.", span: payment_id}
+- {tool: "find_user_id_*", error: "user not found", pardon: true}
+- {error: "non-* order cannot be", hint: "Look at the order's latest status first. Only a pending order can be modified or cancelled, and only a delivered one returned or exchanged, once.", span: (tool)}
+- {error: "not enough seats", hint: "Use only flights whose search result shows enough available seats in this cabin for all the passengers. Search first if you have not.", span: flights}
+- {error: "new item * not found or available", hint: "Each new item must be a variant of the same product as the item that it replaces, and be listed as available.", span: new_item_ids}
+- {error: "certificate cannot be used", hint: "A change of flights is paid with one gift card or credit card from the user's profile.", span: payment_id}
+- {error: "payment method * not found", hint: "A certificate is gone once a booking has used it. Pay with a method that the user still has.", span: payment_id}
+- {error: "number of items * should match", hint: "List only the items that change, and give exactly one new item id for each, in the same order.", span: item_ids}
