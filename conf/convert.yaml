@@ -5,3 +5,4 @@ defaults:
   - _self_
 
 output: ???
+system_prompt: null # a text file, for the sessions that have none

@@ -12,6 +12,7 @@ from rwx_lightning.command import command
 from rwx_lightning.console import show_counts, tell
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import new_file, whole_file
+from rwx_lightning.logs.counting import CALLS_WITHOUT_SCHEMA, UNREAD, WITHOUT_SYSTEM_PROMPT
 from rwx_lightning.logs.reader import Reader, setting_aside
 from rwx_lightning.privacy.dropped import dropped_row, list_beside
 from rwx_lightning.privacy.opt_outs import OptOuts
@@ -26,7 +27,7 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000  # Parsed JSON has no cycles for the 
 def main(config: dict[str, Any]) -> None:
     settings = validated(ConvertSettings, **config)
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    reader = Reader(settings.input, settings, writes=[settings.output])
+    reader = Reader(settings.input, settings, writes=[settings.output], system_prompt=settings.system_prompt)
     opt_outs = OptOuts(settings.opt_out_list)
     pseudonyms = Pseudonyms.existing()
 
@@ -49,10 +50,39 @@ def main(config: dict[str, Any]) -> None:
         _list_dropped(list_beside(settings.output), dropped_rows)
 
     show_counts("Read", {**reader.counts, **written, **left_out})
-    has_no_status = reader.counts["tool results"] and not reader.counts["tool results with a status"]
-    if has_no_status and not settings.error_pattern:
-        tell("No tool result has a status or looks like an error. If some calls failed, set error_pattern.")
+    for advice in _advice(settings, reader.counts):
+        tell(advice)
     tell(f"Sessions: {settings.output}")
+
+
+def _advice(settings: ConvertSettings, counts: Counter[str]) -> Iterator[str]:
+    """What the logs lack, each with the key that supplies it."""
+    if _unread_reasons(counts):
+        yield f"Some calls or events were set aside. {_where_set_aside(settings)}"
+    if counts[CALLS_WITHOUT_SCHEMA]:
+        yield (
+            f"{counts[CALLS_WITHOUT_SCHEMA]:,} of {counts['tool calls']:,} tool calls have no schema. "
+            "The model would learn to call tools that it was not shown. "
+            "tools=FILE gives schemas to the sessions that have none."
+        )
+    if counts[WITHOUT_SYSTEM_PROMPT]:
+        yield (
+            f"{counts[WITHOUT_SYSTEM_PROMPT]:,} of {counts['sessions']:,} sessions have no system prompt. "
+            "If the agent had one, pass it as system_prompt=FILE."
+        )
+    has_no_status = counts["tool results"] and not counts["tool results with a status"]
+    if has_no_status and not settings.error_pattern:
+        yield "No tool result has a status or looks like an error. If some calls failed, set error_pattern."
+
+
+def _unread_reasons(counts: Counter[str]) -> list[str]:
+    return [name.removeprefix(UNREAD) for name in counts if name.startswith(UNREAD)]
+
+
+def _where_set_aside(settings: ConvertSettings) -> str:
+    if settings.bad_records:
+        return f"They are in {settings.bad_records}."
+    return "To see them, set bad_records=FILE."
 
 
 @contextmanager
@@ -82,6 +112,10 @@ def _why_nothing(settings: ConvertSettings, counts: Counter[str], opt_outs: OptO
         return f"input: every session in {settings.input} has opted out, so nothing is written."
     if counts["bad records set aside"]:
         return f"input: {settings.input} holds no session that can be read; see {settings.bad_records}."
+    if reasons := _unread_reasons(counts):
+        return (
+            f"input: every call in {settings.input} was set aside ({'; '.join(reasons)}). {_where_set_aside(settings)}"
+        )
     return f"input: {settings.input} holds no session; do its records include the messages?"
 
 

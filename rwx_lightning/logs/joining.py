@@ -12,24 +12,33 @@ from operator import itemgetter
 from typing import Any
 
 from rwx_lightning.logs.consent import OPTED_OUT
-from rwx_lightning.logs.threads import Conversation, gist
+from rwx_lightning.logs.threads import Conversation, asker_of, gist
 from rwx_lightning.sessions.calls import Call, ToolStatus, Trace
-from rwx_lightning.sessions.schema import MAX_MESSAGES, Json
+from rwx_lightning.sessions.schema import MAX_MESSAGES, PROMPT_ROLES, Json
 from rwx_lightning.sessions.values import RecordError, is_true
 
 _BY_ID = "id:"  # A conversation's key starts so if the rest is a session id.
 _LATEST_SECOND = 1e11  # This is in the year 5138, so a greater time is in a smaller unit.
 
 _TABLES = """
-CREATE TABLE calls (key, time, trace, id, previous, is_summary, place, default_id, call);
+CREATE TABLE calls (key, time, trace, id, previous, is_summary, starts_with_result, place, default_id, call);
 CREATE TABLE traces (id, session, fields);
 CREATE TABLE statuses (trace, call_id, is_error, time);
 CREATE TABLE opt_outs (trace, session);
 CREATE INDEX calls_by_id ON calls (id);
 CREATE INDEX calls_by_previous ON calls (previous);
-CREATE INDEX calls_by_trace ON calls (trace, is_summary);
+CREATE INDEX calls_by_trace ON calls (trace, is_summary, starts_with_result, time);
 CREATE INDEX traces_by_id ON traces (id);
 CREATE INDEX statuses_by_trace ON statuses (trace);
+"""
+# A call that starts with a tool's result has no opening to be known by. It goes with the call before it in its trace.
+_KEY_RESULTS = """
+UPDATE calls SET key = coalesce((
+    SELECT key FROM calls AS earlier
+    WHERE earlier.trace = calls.trace AND is_summary = 0 AND starts_with_result = 0 AND earlier.time <= calls.time
+    ORDER BY earlier.time DESC LIMIT 1
+), key)
+WHERE starts_with_result
 """
 _CALLS_IN_ORDER = f"""
 WITH RECURSIVE
@@ -79,9 +88,12 @@ class Joiner:
             self._database.execute("INSERT INTO traces VALUES (?, ?, ?)", trace)
         else:
             self._note_opt_out(item.fields, item.trace, item.session)
+            result = _opening_result(item)
+            if result:
+                item.previous = asker_of(item.trace, result.get("tool_call_id"))
             order = _conversation_key(item), _seconds(item.time), item.trace, item.id, item.previous, item.is_summary
-            call = *order, where, default_id, pickle.dumps(item)
-            self._database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", call)
+            call = *order, bool(result), where, default_id, pickle.dumps(item)
+            self._database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", call)
 
     def _note_opt_out(self, fields: Json, trace: str | None, session: str | None) -> None:
         if is_true(fields.get(OPTED_OUT)):
@@ -89,6 +101,7 @@ class Joiner:
 
     def sessions(self) -> Iterator[tuple[str, Json]]:
         """Each session after the `FILE:LINE` of its first call."""
+        self._database.execute(_KEY_RESULTS)
         opted_out_keys = {key for (key,) in self._database.execute(_OPTED_OUT_KEYS)}
         opted_out_traces = {trace for (trace,) in self._database.execute("SELECT trace FROM opt_outs") if trace}
         for key, rows in groupby(self._database.execute(_CALLS_IN_ORDER), key=itemgetter(0)):
@@ -119,6 +132,16 @@ class Joiner:
             is_error = latest_statuses.pop(message.get("tool_call_id"), None)
             if is_error is not None:
                 message.setdefault("is_error", bool(is_error))
+
+
+def _opening_result(call: Call) -> Json | None:
+    """The tool's result with which a traced call starts, because its server kept the history."""
+    if call.previous or not call.trace:
+        return None
+    for message in call.messages:
+        if message["role"] not in PROMPT_ROLES:
+            return message if message["role"] == "tool" else None
+    return None
 
 
 def _conversation_key(call: Call) -> str:

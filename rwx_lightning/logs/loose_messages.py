@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import groupby
 from typing import NamedTuple
 
+from rwx_lightning.logs import record_fields
 from rwx_lightning.logs.consent import OPTED_OUT, mentions_opt_out, opts_out
-from rwx_lightning.logs.formats import api, responses
+from rwx_lightning.logs.formats import api
+from rwx_lightning.logs.providers import responses
 from rwx_lightning.logs.raw import Raw
 from rwx_lightning.sessions.schema import Json
 
@@ -18,15 +20,14 @@ class _ConversationKey(NamedTuple):
     session_id: str | None
 
 
+def is_loose_message(record: Json) -> bool:
+    """Whether the record is a single message, or a single item of the Responses API."""
+    is_message = "role" in record or record.get("type") in responses.ITEM_TYPES
+    return is_message and not api.matches(record)
+
+
 def gather_loose_messages(records: Iterator[Raw]) -> Iterator[Raw]:
-    """If the file starts with a single message, each array, or each run with one session id, becomes a record."""
-    first = next(records, None)
-    if first is None:
-        return
-    records = chain([first], records)
-    if _conversation_of(first) is None:
-        yield from records
-        return
+    """Each array of messages, or each run of them with one session id, becomes a record."""
     for conversation, group in groupby(records, _conversation_of):
         if conversation is None:
             yield from group
@@ -35,12 +36,10 @@ def gather_loose_messages(records: Iterator[Raw]) -> Iterator[Raw]:
 
 
 def _conversation_of(raw: Raw) -> _ConversationKey | None:
-    """None unless the record is a single message, or a single item of the Responses API."""
     record = raw.object_or_empty()
-    is_message = "role" in record or record.get("type") in responses.ITEM_TYPES
-    if not is_message or api.matches(record):
+    if not is_loose_message(record):
         return None
-    return _ConversationKey(raw.array_line, api.session_id(record))
+    return _ConversationKey(raw.array_line, record_fields.session_id(record))
 
 
 def _as_one_record(raws: list[Raw], session_id: str | None) -> Raw:
@@ -49,9 +48,9 @@ def _as_one_record(raws: list[Raw], session_id: str | None) -> Raw:
     fields: Json = {}
     if session_id:
         fields["conversation"] = session_id
-        fields["timestamp"] = api.time_of(messages[0])
+        fields["timestamp"] = record_fields.time_of(messages[0])
     for message in messages:
-        user = api.user_of(message)
+        user = record_fields.user_of(message)
         if user is not None:
             fields["user_id"] = user
             break

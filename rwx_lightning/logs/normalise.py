@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rwx_lightning.logs.parts import spread_parts
+from rwx_lightning.logs.parts import spread_parts, typed_parts
+from rwx_lightning.logs.providers import langchain
 from rwx_lightning.logs.untrained import is_cut_off, is_masked
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.sessions.values import RecordError, as_list, as_text, decoded, is_true, take
@@ -20,6 +21,10 @@ _PLAIN_KEYS = {"role", "content", "name", "tool_call_id", "is_error", "tool_call
 # One of these that is null or blank counts as absent.
 _OPTIONAL_KEYS = {"hint", "faulty_span", "reasoning_content", "reasoning", "is_bad_turn", "weight", "function_call"}
 _NO_ARGUMENTS = ("", "null", "None", "undefined")
+
+
+def is_role(logged: Any) -> bool:
+    return str(logged).strip().lower() in _ROLES
 
 
 def normal_messages(messages: Any) -> list[Json]:
@@ -46,11 +51,13 @@ def _append_normal(message: Any, normal: list[Json]) -> None:
         message = decoded(message)
         if not isinstance(message, dict):
             raise RecordError("not an object")
+    if "role" not in message or "additional_kwargs" in message:
+        message = langchain.as_chat(message)
     logged_role = str(message.get("role"))
     role = _ROLES.get(logged_role) or _ROLES.get(logged_role.strip().lower(), logged_role)
     message["role"] = role
     if "parts" in message and not message.get("content"):
-        message["content"] = message.pop("parts")
+        message["content"] = typed_parts(message.pop("parts"))
     if "content" not in message:
         message["content"] = take(message, "text", "value")
 

@@ -3,19 +3,33 @@
 from itertools import pairwise
 from typing import Any
 
+from rwx_lightning.logs.providers import gemini, wrapped_results
 from rwx_lightning.logs.untrained import MASK_KEYS
 from rwx_lightning.sessions.schema import Json
-from rwx_lightning.sessions.values import as_text, take
+from rwx_lightning.sessions.values import as_list, as_text, take
 from rwx_lightning.tool_calls.parsing import written_call
 
+_DOTNET_THOUGHT = "Microsoft.Extensions.AI.TextReasoningContent"
 # The `type` of each kind of part, as the APIs and tracing libraries spell it.
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
-_THOUGHT_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
-_CALL_PARTS = ("tool_use", "tool_call", "tool-call")
+_THOUGHT_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text", _DOTNET_THOUGHT)
+_CALL_PARTS = ("tool_use", "tool_call", "tool-call", "function_call")
 _RESULT_PARTS = ("tool_result", "tool_call_response", "tool-result")
 _MEDIA_PARTS = ("image", "audio", "document", "blob", "uri")  # Also as `input_image` or `image_url`.
 
 _TEXT_KEYS = ("text", "thinking", "reasoning", "refusal", "content", "value")
+
+
+def typed_parts(parts: Any) -> Any:
+    """What a message lists under `parts`. None of that is data to be shown as JSON, even if its kind is unknown."""
+    if not isinstance(parts, list):
+        return parts
+    typed = []
+    for part in map(gemini.typed_part, parts):
+        if isinstance(part, dict) and not is_part(part, "user"):
+            part = part | {"type": "unknown"}
+        typed.append(part)
+    return typed
 
 
 def spread_parts(message: Json) -> list[Json]:
@@ -27,6 +41,7 @@ def spread_parts(message: Json) -> list[Json]:
     thoughts: list[str] = []
     results: list[Json] = []
     textless_parts: list[Json] = []
+    listed_ids = _call_ids(message)
     for part in _parts_of(message):
         if isinstance(part, str):
             texts.append(part)
@@ -34,8 +49,10 @@ def spread_parts(message: Json) -> list[Json]:
         kind = part.get("type", "text")
         fields = {key: value for key, value in part.items() if key != "type"}
         if kind in _CALL_PARTS and message["role"] == "assistant":
-            earlier_calls = message.get("tool_calls") or []
-            message["tool_calls"] = [*earlier_calls, _as_call(fields)]
+            is_listed_too = (fields.get("call_id") or fields.get("id")) in listed_ids  # As LangChain has it.
+            if not is_listed_too:
+                earlier_calls = message.get("tool_calls") or []
+                message["tool_calls"] = [*earlier_calls, _as_call(fields)]
         elif kind in _RESULT_PARTS:
             results.append(_as_result(fields))
         elif kind in _TEXT_PARTS:
@@ -64,26 +81,39 @@ def spread_parts(message: Json) -> list[Json]:
     return results
 
 
+def _call_ids(message: Json) -> list[Any]:
+    calls = as_list(message.get("tool_calls"))
+    return [call["id"] for call in calls if isinstance(call, dict) and call.get("id")]
+
+
 def _parts_of(message: Json) -> list[Json | str]:
     """The content as a list of parts. Other data, such as a tool's structured result or a number, becomes one text."""
     content = message["content"]
     role = message["role"]
-    if _is_part(content, role):
+    if role != "tool" and isinstance(content, list):
+        content = [gemini.typed_part(item) for item in content]
+    if is_part(content, role):
         return [content]
     if not isinstance(content, list):
         return [as_text(content)]
     if role == "tool" and all(isinstance(item, str) for item in content):
         return [as_text(content)]
-    if all(isinstance(item, str) or _is_part(item, role) for item in content):
+    if all(isinstance(item, str) or is_part(item, role) for item in content):
         return content
-    return [as_text(content)]
+    if role == "assistant" and all(isinstance(item, dict) for item in content) and any(map(_is_known_part, content)):
+        return typed_parts(content)
+    return [as_text(message["content"])]
 
 
-def _is_part(value: Any, role: str) -> bool:
+def _is_known_part(item: Json) -> bool:
+    return item.get("type") in (*_TEXT_PARTS, *_THOUGHT_PARTS, *_CALL_PARTS)
+
+
+def is_part(value: Any, role: str) -> bool:
     if not isinstance(value, dict):
         return False
     if role != "tool":
-        return isinstance(value.get("type"), str) or "text" in value
+        return isinstance(value.get("type"), str) or value.get("text") is not None or value.keys() == {"text"}
     # A tool's own data may have a `type` too, as in `{"type": "flight"}`, so only known kinds count.
     kind = str(value.get("type"))
     if kind in _TEXT_PARTS:
@@ -101,7 +131,7 @@ def _as_call(fields: Json) -> Json:
 def _as_result(fields: Json) -> Json:
     call_id = take(fields, "tool_use_id", "toolCallId", "id")
     content = take(fields, "content", "response", "result", "output", "value")
-    return fields | {"role": "tool", "tool_call_id": call_id, "content": content}
+    return fields | {"role": "tool", "tool_call_id": call_id} | wrapped_results.unwrapped(content)
 
 
 def _take_text(fields: Json) -> str | None:
@@ -110,8 +140,10 @@ def _take_text(fields: Json) -> str | None:
     if not candidates:
         return None
     for text in candidates:
-        if isinstance(text, dict) and isinstance(text.get("value"), str):  # As OpenAI's Assistants API has it.
-            return text["value"]
+        if isinstance(text, dict):  # As OpenAI's Assistants API and .NET's libraries have it.
+            inner = text.get("value", text.get("text"))
+            if isinstance(inner, str):
+                return inner
         if text:
             return as_text(text)
     return ""

@@ -12,29 +12,29 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from rwx_lightning.errors import InputError
+from rwx_lightning.errors import InputError, first_line
 from rwx_lightning.files import new_file
 from rwx_lightning.logs import formats
 from rwx_lightning.logs.consent import flag_opt_outs, mentions_opt_out, opts_out
+from rwx_lightning.logs.counting import UNREAD, count_session
 from rwx_lightning.logs.formats import potato
+from rwx_lightning.logs.gathering import files_by_log, gathered_records
 from rwx_lightning.logs.joining import Joiner
-from rwx_lightning.logs.loose_messages import gather_loose_messages
 from rwx_lightning.logs.normalise import normal_messages, pair_results
 from rwx_lightning.logs.overwriting import check_bad_records, refuse_overwriting
 from rwx_lightning.logs.padding import unpad
 from rwx_lightning.logs.raw import Raw
 from rwx_lightning.logs.sources import find_files, raw_records
+from rwx_lightning.logs.unread import Unread
 from rwx_lightning.logs.validating import SessionIds, is_blank, validated_session
 from rwx_lightning.sessions.calls import IDS_RECUR, Call, Item, ToolStatus, Trace
-from rwx_lightning.sessions.schema import Json, Session
+from rwx_lightning.sessions.schema import PROMPT_ROLES, Json, Session
 from rwx_lightning.sessions.tool_schemas import has_name, normal_tools, tools_on_messages
 from rwx_lightning.sessions.values import RecordError, reason_for
 from rwx_lightning.settings.common import ReadSettings
 from rwx_lightning.tool_calls.failures import mark_failures
 
 SetAside = Callable[[Json], object]  # It takes a bad record's place, reason and text.
-
-_LONGEST_PART_TYPE_SHOWN = 40
 
 
 class _ReadSession(NamedTuple):
@@ -60,17 +60,19 @@ class Reader:
         writes: Iterable[Path] = (),
         skip: Iterable[Path] = (),
         set_aside: SetAside | None = None,
+        system_prompt: Path | None = None,
     ) -> None:
         """`key` is the setting that named `path`.
 
         `writes` is the files that the command will replace, none of which may be an input. `skip` is the command's own
-        folders under `path`, such as a cache.
+        folders under `path`, such as a cache. `system_prompt` is a text file, for the sessions that have none.
         """
         self.settings = settings or ReadSettings()
         self.set_aside = set_aside
         self.counts: Counter[str] = Counter()  # Of the latest pass.
         self.files = self._log_files(path, key, skip)
-        self._protect_inputs(writes)
+        self._protect_inputs(writes, system_prompt)
+        self._default_prompt = _read_prompt(system_prompt) if system_prompt else None
         self._read = formats.chosen(self.settings.format)
         self._default_tools = read_tools(self.settings.tools) if self.settings.tools else []
 
@@ -86,9 +88,9 @@ class Reader:
             raise InputError(f"{key}: {path} is also named as an output or as the tools; name another.")
         return files
 
-    def _protect_inputs(self, writes: Iterable[Path]) -> None:
+    def _protect_inputs(self, writes: Iterable[Path], system_prompt: Path | None) -> None:
         outputs = dict.fromkeys(writes, "output")
-        other_inputs = [file for file in (self.settings.tools, self.settings.opt_out_list) if file]
+        other_inputs = [file for file in (self.settings.tools, self.settings.opt_out_list, system_prompt) if file]
         refuse_overwriting(outputs, [*self.files, *other_inputs])
         if self.settings.bad_records:
             check_bad_records(self.settings.bad_records, outputs)
@@ -99,6 +101,7 @@ class Reader:
         parts = [
             self.settings.model_dump(include=set(ReadSettings.model_fields)),
             self._default_tools,
+            self._default_prompt,
             inspect.getsource(format_module) if format_module else None,
         ]
         for file, name in self.files.items():
@@ -123,8 +126,10 @@ class Reader:
         self.counts.clear()
         ids = SessionIds()
         with closing(Joiner(self.counts)) as joiner:
-            for file, file_name in self.files.items():
-                for raw in gather_loose_messages(potato.records(file)):
+            for log in files_by_log(self.files):
+                file = log[0]
+                file_name = self.files[file]
+                for raw in gathered_records(log, may_be_events=formats.is_built_in(self.settings.format)):
                     self.counts["records"] += 1
                     yield from self._sessions_of(raw, f"{file}:{raw.line}", f"{file_name}:{raw.number}", joiner, ids)
             for where, fields in joiner.sessions():
@@ -137,7 +142,7 @@ class Reader:
         """The whole sessions of one record. Its calls go to the joiner."""
         whole_sessions = []
         with self._guard(where, raw):
-            items = self._items(raw)
+            items = self._items(raw, where)
             for item in items:
                 if isinstance(item, Call | Trace | ToolStatus):
                     joiner.add(item, where, default_id)
@@ -152,7 +157,7 @@ class Reader:
             with self._guard(where, bad_record):
                 yield self._finished(fields, where, ids, id_may_recur)
 
-    def _items(self, raw: Raw) -> list[Item]:
+    def _items(self, raw: Raw, where: str) -> list[Item]:
         """What the record's format makes of it, normalised and with its opt-outs flagged."""
         record = raw.parse()
         if not isinstance(record, dict):
@@ -162,20 +167,32 @@ class Reader:
         record_opts_out = may_opt_out and opts_out(record)  # This comes first, since reading takes the record apart.
 
         try:
-            items = list(self._read(record))
+            pieces = list(self._read(record))
+            items = [piece for piece in pieces if not isinstance(piece, Unread)]
+            for item in items:
+                _normalise(item, raw.is_table_row)
         except (KeyError, TypeError, AttributeError, IndexError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else f"a field has the wrong type: {error}"
             raise RecordError(f"the record does not follow its format ({cause})") from None
-        for item in items:
-            _normalise(item, raw.is_table_row)
+        for piece in pieces:
+            if isinstance(piece, Unread):
+                self._leave_out(piece, where)
         if may_opt_out:
             flag_opt_outs(items, record_opts_out)
         return items
 
+    def _leave_out(self, unread: Unread, where: str) -> None:
+        self.counts[UNREAD + unread.reason] += 1
+        if self.set_aside:
+            self.set_aside({"where": where, "reason": unread.reason, "record": json.dumps(unread.logged)})
+
     def _finished(self, fields: Json, where: str, ids: SessionIds, id_may_recur: bool) -> _ReadSession:
         """Take the steps that need the whole session, and count it."""
-        pair_results(fields["messages"])
-        tools = fields.pop("tools", None) or tools_on_messages(fields["messages"]) or self._default_tools
+        messages = fields["messages"]
+        if self._default_prompt and messages and messages[0]["role"] not in PROMPT_ROLES:
+            messages.insert(0, {"role": "system", "content": self._default_prompt})
+        pair_results(messages)
+        tools = fields.pop("tools", None) or tools_on_messages(messages) or self._default_tools
         if tools:
             fields["tools"] = tools
         session, fields = validated_session(fields)
@@ -185,21 +202,8 @@ class Reader:
         has_changed = mark_failures(session, self.settings.error_pattern)
         if has_changed:
             fields = session.model_dump(exclude_unset=True)
-        self._count(session)
+        count_session(session, self.counts)
         return _ReadSession(where, session, fields)
-
-    def _count(self, session: Session) -> None:
-        counts = self.counts
-        statuses = [message.is_error for message in session.messages if message.role == "tool"]
-        counts["sessions"] += 1
-        counts["sessions with a user id"] += 1 if session.user_id else 0  # A count of 0 is shown too.
-        counts["tool results"] += len(statuses)
-        counts["tool results with a status"] += len(statuses) - statuses.count(None)
-        counts["tool errors"] += statuses.count(True)
-        for message in session.messages:
-            for part in message.other_parts or ():
-                part_type = str(part.get("type"))[:_LONGEST_PART_TYPE_SHOWN]
-                counts[f"parts that cannot be trained on: {part_type}"] += 1
 
     @contextmanager
     def _guard(self, where: str, record: Raw | Json) -> Iterator[None]:
@@ -236,6 +240,16 @@ def _normalise(item: Item, is_table_row: bool) -> None:
         item["tools"] = normal_tools(item.get("tools"))
         unpad(item.get("messages"), item["tools"], is_table_row)
         item["messages"] = normal_messages(item.get("messages"))
+
+
+def _read_prompt(path: Path) -> str:
+    try:
+        prompt = path.read_text(encoding="utf-8-sig").rstrip("\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"system_prompt: cannot read {path} ({first_line(error)}); name a file in UTF-8.") from None
+    if not prompt.strip():
+        raise InputError(f"system_prompt: {path} is empty.")
+    return prompt
 
 
 def read_tools(path: Path) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Find log files, and stream their records: JSON Lines, JSON documents and arrays, gzipped or not, and Parquet.
+"""Find log files, and stream their records: JSON Lines, JSON documents and arrays, gzipped or not, Parquet and `.eval`.
 
 Text is UTF-8, with or without a byte-order mark. No other encoding is tried.
 """
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rwx_lightning.errors import InputError, first_line
+from rwx_lightning.logs.eval_archives import eval_samples
 from rwx_lightning.logs.json_documents import JsonDocument
 from rwx_lightning.logs.parquet_rows import parquet_rows
 from rwx_lightning.logs.raw import Raw
@@ -23,7 +24,7 @@ MAX_LINE_BYTES = 32 * 2**20
 
 _BUFFER_BYTES = 2**20
 _OPENING_BYTES = 2**16  # So much of a file is read to tell JSON Lines from a JSON document.
-_LOG_NAME = re.compile(r"[^.].*\.((jsonl?|ndjson)(\.gz)?|parquet)", re.IGNORECASE)
+_LOG_NAME = re.compile(r"[^.].*\.((jsonl?|ndjson)(\.gz)?|parquet|traj|eval)", re.IGNORECASE)
 _OBJECT_A_LINE = re.compile(rb"[^\n]*}\s*\n\s*{")  # The first line ends an object, and the next starts one.
 
 _OpenFile = gzip.GzipFile | BinaryIO
@@ -69,6 +70,9 @@ def raw_records(path: Path) -> Iterator[Raw]:
         if path.name.lower().endswith(".parquet"):
             yield from parquet_rows(path)
             return
+        if path.name.lower().endswith(".eval"):
+            yield from eval_samples(path)
+            return
         with _opened(path) as file:
             if _is_json_lines(path, file):
                 yield from _lines(path, file)
@@ -94,7 +98,7 @@ def _is_json_lines(path: Path, file: _OpenFile) -> bool:
     is_indented_object = opening_line.strip() == b"{"
     if is_array or is_indented_object:
         return False
-    if path.name.lower().endswith((".json", ".json.gz")):
+    if path.name.lower().endswith((".json", ".json.gz", ".traj")):
         return bool(_OBJECT_A_LINE.match(opening))
     return True
 

@@ -44,6 +44,11 @@ def gist(message: Json) -> int:
     return hash((role, said, attachments))
 
 
+def asker_of(trace: str | None, tool_call_id: Any) -> str:
+    """As a call's `previous`, this stands for the call whose reply asked for that tool call."""
+    return f"the asker of {tool_call_id} in {trace}"
+
+
 def _extended(context: int, message_gist: int) -> int:
     return hash((context, message_gist))
 
@@ -147,7 +152,11 @@ class Conversation:
             if message["role"] == "assistant":
                 is_history = index < request_length
                 self._train_once(thread, message, turn_keys[index], is_history, is_whole)
-        self._kept[call.id] = self._kept[LATEST] = _KeptHistory(thread, len(messages), is_whole)
+        kept = _KeptHistory(thread, len(messages), is_whole)
+        self._kept[call.id] = self._kept[LATEST] = kept
+        for turn in call.reply:
+            for tool_call in turn.get("tool_calls", ()):
+                self._kept[asker_of(call.trace, tool_call.get("id"))] = kept
 
     def _with_history(self, call: Call) -> tuple[list[Json], bool]:
         """The call's messages and reply, after any history that the server kept, and whether that is all of it."""

@@ -90,3 +90,4 @@ class ConvertSettings(ReadSettings):
 
     input: UserPath
     output: UserPath
+    system_prompt: UserPath | None = None

@@ -55,7 +55,10 @@ ITEM = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
         ([{"messages": [HI, answer("{")], "response": {"content": "}", "stop_reason": "end_turn"}}], ["Hi|{}"]),
         ([generation([HI], ITEM)], ["Hi|f"]),
         ([generation([{"role": "user", "parts": [{"type": "text", "content": "Hi"}]}], "Yes.")], ["Hi|Yes."]),
-        ([generation([HI], {"type": "refund", "content": 1})], ['Hi|{"type": "refund", "content": 1}']),
+        (
+            [generation({"messages": [HI], "response_format": "json"}, {"type": "refund", "content": 1})],
+            ['Hi|{"type": "refund", "content": 1}'],
+        ),
         ([{"messages": [HI, {"role": "function_call", "content": '{"name": "f"}'}], "tools": "[]"}], ["Hi|f"]),
         (
             [{"messages": [user([{"text": "row 1"}, {"text": "2"}]), answer("At </think> cut.")]}],
@@ -150,6 +153,7 @@ def test_a_users_own_reader(convert):
         ("a.json", json.dumps([SEARCH]), "pass its file as `tools`"),
         ("a.jsonl", "\n", "holds no session"),
         ("a.jsonl.gz", "plain", "cannot read the file"),
+        ("a.eval", "plain", "as a log of inspect_ai"),
         ("a.parquet", "plain", "cannot read the file"),
     ],
     ids=lambda value: value[:30],
@@ -201,7 +205,11 @@ def test_convert_loads_no_torch(tmp_path):
     [
         ("api_exchanges", 3, 7, 0),
         ("harbor_atif", 2, 1, 0),
-        ("langfuse", 9, 6, 0),
+        ("coding_agents", 4, 7, 2),
+        ("inspect_ai", 4, 0, 0),
+        ("langfuse", 8, 8, 0),
+        ("openinference", 1, 0, 0),
+        ("swe_agent", 1, 5, 0),
         ("openai_finetune*/*.jsonl", 96, 0, 0),
         ("otel_spans", 2, 1, 0),
         ("sharegpt_llamafactory", 300, 211, 0),
@@ -216,3 +224,39 @@ def test_real_logs(convert, source, count, results, errors):
     ]
     assert (len(sessions), len(statuses), statuses.count(True)) == (count, results, errors)
     assert all(essence(session["messages"]) for session in sessions)
+
+
+@needs_public_data
+def test_no_envelope_of_a_real_trace_becomes_a_reply(read):
+    sessions = read(PUBLIC_DATA / "logs" / "langfuse")
+    assert all(session["tools"] for session in sessions)
+    for message in (message for session in sessions for message in session["messages"]):
+        assert "other_parts" not in message
+        assert message["role"] == "tool" or not (message["content"] or "").startswith(("{", "["))
+
+
+def test_the_counts_say_what_the_log_lacks_and_files_supply_it(convert, tmp_path, capsys):
+    records = [{"messages": log_samples.MESSAGES[1:]}]
+    convert(records)
+    shown = " ".join(capsys.readouterr().out.split())
+    for count in ("sessions 1", "assistant turns 2", "tool calls 2", "tool results 2", "tool errors 1"):
+        assert count in shown
+    assert "2 of 2 tool calls have no schema" in shown
+    assert "1 of 1 sessions have no system prompt" in shown
+
+    (tmp_path / "tools.json").write_text(json.dumps([SEARCH]))
+    (tmp_path / "prompt.md").write_text("Be brief.\n")
+    own_prompt = {"messages": [SYSTEM | {"content": "Mine."}, HI]}
+    supplied, own = convert([*records, own_prompt], "tools=tools.json", "system_prompt=prompt.md")
+    assert essence(supplied["messages"]) == essence(log_samples.MESSAGES)
+    assert [message["content"] for message in own["messages"]] == ["Mine.", "Hi"]
+    assert "have no" not in capsys.readouterr().out
+    assert "system_prompt: cannot read" in refusal(partial(convert, records, "system_prompt=absent.md"), capsys)
+
+
+def test_an_unknown_call_is_set_aside_and_the_rest_is_read(convert, tmp_path, capsys):
+    unknown = generation([ANY], {"reply": {"words": "No."}})
+    assert trained(convert([{"data": [generation([HI], "Yes."), unknown]}], "bad_records=bad.jsonl")) == ["Yes."]
+    assert "They are in" in capsys.readouterr().out
+    assert json.loads((tmp_path / "bad.jsonl").read_text())["reason"] == "the output is in no known shape"
+    assert "set aside (the output is in no known shape)" in refusal(partial(convert, [unknown]), capsys)

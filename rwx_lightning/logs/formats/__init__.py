@@ -11,6 +11,7 @@ To add a format, write a module here with two functions, and a line for it in `_
 
 `read` may take the record apart, and need only find the messages and the tools. The reader then normalises them, makes
 ids, and looks for opt-outs. For a bad record, raise `RecordError`, to which the reader adds the file and the line.
+If only a piece of it is in an unknown shape, yield an `Unread` for that piece.
 
 To test the format, add a sample to `FORMATS` in tests/log_samples.py. Users find it in the table in docs/logs.md.
 """
@@ -19,15 +20,24 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 
 from rwx_lightning.errors import InputError, blaming
+from rwx_lightning.logs.unread import Unread
 from rwx_lightning.sessions.calls import Item
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.sessions.values import RecordError
 
-Read = Callable[[Json], Iterable[Item]]
+Read = Callable[[Json], Iterable[Item | Unread]]
 
 # Each value of the setting `format`, with its module. `detect` takes the first that matches, and the later ones match
 # broadly, as `api` does any record with messages. So put a new format first, and make its `matches` narrow.
 _MODULES = {
+    "claude_code": "agents.claude_code",
+    "codex": "agents.codex",
+    "gemini_cli": "agents.gemini_cli",
+    "openhands": "agents.openhands",
+    "swe_agent": "agents.swe_agent",
+    "inspect_ai": "inspect_ai",
+    "langsmith": "langsmith",
+    "litellm": "litellm",
     "tau2_bench": "tau2",
     "tau_bench": "tau",
     "atif": "atif",
@@ -35,22 +45,28 @@ _MODULES = {
     "preferences": "preferences",
     "sharegpt": "sharegpt",
     "otel": "otel",
+    "openinference": "otel",
     "langfuse": "langfuse",
     "sessions": "api",
     "openai": "api",
     "responses": "api",
     "anthropic": "api",
+    "gemini": "api",
 }
 _FORMATS = {name: import_module(f"{__name__}.{module}") for name, module in _MODULES.items()}
 
 
-def _detect(record: Json) -> Iterable[Item]:
+def _detect(record: Json) -> Iterable[Item | Unread]:
     for candidate in _FORMATS.values():
         if candidate.matches(record):
             return candidate.read(record)
     if "function" in record or "parameters" in record or "input_schema" in record:
         raise RecordError("this is a tool's schema, not a session; pass its file as `tools`")
     raise RecordError("the record has no `messages`, and is in no format that docs/logs.md lists")
+
+
+def is_known(record: Json) -> bool:
+    return any(candidate.matches(record) for candidate in _FORMATS.values())
 
 
 def is_built_in(name: str | Json) -> bool:

@@ -1,7 +1,4 @@
-"""The items of OpenAI's Responses API. Reasoning, text and calls that follow one another are one turn.
-
-This is no format of its own: `api` reads the requests and responses that hold these items.
-"""
+"""The items of OpenAI's Responses API. Reasoning, text and calls that follow one another are one turn."""
 
 from typing import Any
 
