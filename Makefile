@@ -5,16 +5,21 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench study bfcl
+.PHONY: demo test lint pytest bench study bfcl
 
 demo: .venv/installed
 	$(BIN)/python -m rwx_lightning.train +experiment=opsd
 
 test: .venv/installed-dev
+	$(MAKE) --jobs=2 --no-print-directory lint pytest
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+pytest: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 bench: .venv/installed-dev

@@ -55,7 +55,7 @@ if __name__ == "__main__":
         check(random_sessions(3, 6), lora, POST_LOSS, POST_DATA, model={"tie_word_embeddings": True})
         check([CLEAN, FAILED, *random_sessions(4, 4)], lora, {"teacher": "ema", "ema_decay": 0.5})
     check(random_sessions(5, 4), model={"model_type": "gpt_oss"})
-    # The ranks have different numbers of rows, and some weights have no gradient.
+    # Some weights have no gradient. Then the ranks have different numbers of rows.
     check(random_sessions(5, 4), model={"model_type": "glm_moe_dsa"})
     check(random_sessions(6, 4), True, {"teacher": "frozen"}, model={"model_type": "cohere"})
     # Preference pairs: with a trained head, with uneven micro-batches, with a rank that has none, and in rows.

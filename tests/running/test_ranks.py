@@ -1,7 +1,6 @@
 """`train` on several real processes: DDP, FSDP2, two nodes, sweeps, and a rank that fails."""
 
 import shutil
-import socket
 import time
 
 import psutil
@@ -11,6 +10,7 @@ import torch
 from rwx_lightning.run_folder import RunFolder
 from tests.commands import finish, program, rows, start, weights
 from tests.samples import tiny_model, tiny_tokenizer
+from tests.servers import free_port
 
 TRAIN = ["-m", "rwx_lightning.train", "trainer.accelerator=cpu", "logger=none"]
 STEPS = ["trainer.max_steps=3", "optim=sgd", "optim.lr=0.1"]
@@ -60,8 +60,7 @@ def test_fsdp_resumes_on_another_number_of_ranks(train, tmp_path, shape, options
 
 
 def test_two_nodes_under_torchrun(train, tmp_path, model_folder):
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={unused.getsockname()[1]}"]
+    meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     options = [*TRAIN, *STEPS, "trainer=fsdp", f"model.name={model_folder}", "data.cache_dir=cache"]
     nodes = []
     for node in range(2):
