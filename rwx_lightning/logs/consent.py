@@ -51,7 +51,7 @@ def _fields(item: Json | Call | Trace) -> Json:
     return item.fields
 
 
-def _carries_opt_out(item: Json | Call | Trace) -> bool:
+def carries_opt_out(item: Json | Call | Trace) -> bool:
     if isinstance(item, Call):
         return opts_out([item.fields, item.messages, item.reply])
     return opts_out(_fields(item))
@@ -64,7 +64,7 @@ def flag_opt_outs(items: list[Item], record_opts_out: bool) -> None:
     record has one that no item kept, or the items are parts of one run, such as an agent and its sub-agents.
     """
     candidates = [item for item in items if not isinstance(item, ToolStatus)]
-    opted_out = [item for item in candidates if _carries_opt_out(item)]
+    opted_out = [item for item in candidates if carries_opt_out(item)]
     is_one_run = any(IDS_RECUR in _fields(item) for item in opted_out)
     was_lost = record_opts_out and not opted_out
     if is_one_run or was_lost:

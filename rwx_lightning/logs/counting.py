@@ -7,7 +7,7 @@ from rwx_lightning.sessions.tool_schemas import function_of
 
 CALLS_WITHOUT_SCHEMA = "tool calls with no schema"
 WITHOUT_SYSTEM_PROMPT = "sessions with no system prompt"
-UNREAD = "set aside: "  # The start of the count of each reason.
+UNREAD = "parts of records set aside: "  # The start of the count of each reason.
 
 _LONGEST_PART_TYPE_SHOWN = 40
 

@@ -194,7 +194,7 @@ def test_openhands_from_a_folder_of_events(read, set_aside, tmp_path):
 CALL = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 
 
-def test_openhands_before_version_1(read):
+def test_openhands_before_version_1(read, set_aside):
     response = {"id": "r", "choices": [{"message": {"content": None, "tool_calls": [CALL]}}]}
     call = {"source": "agent", "tool_call_metadata": {"tool_call_id": "c", "model_response": response}}
     forgotten = {"forgotten_events_start_id": 1, "forgotten_events_end_id": 2, "summary": "So far."}
@@ -209,6 +209,10 @@ def test_openhands_before_version_1(read):
     first, second = read([{"instance_id": "i", "history": history}])
     assert outline(first) == ["user A?", "assistant f{}", "tool! F"]
     assert outline(second) == ["user A?", "user So far.", "assistant A."]
+
+    del history[1]["tool_call_metadata"]
+    assert read([{"history": history}]) == []
+    assert "what the model wrote is not in the log" in set_aside[0]
 
 
 @pytest.mark.parametrize(("exit_status", "outcome"), [("submitted", None), ("submitted (exit_cost)", "incomplete")])

@@ -143,6 +143,7 @@ def test_every_framework_is_read_from_every_carrier(read, set_aside, framework, 
         ([ASKED], [{"kind": "invoke", "tool": "search"}], "the output is in no known shape"),
         ([ASKED], answer([{"toolUse": {"name": "search"}}]), "the output is in no known shape"),
         ([ASKED], {"role": "assistant", "blocks": ["At six."]}, "the output is in no known shape"),
+        ([ASKED], answer(json.dumps(gemini()[1][1])), "the output is in no known shape"),
         ([ASKED], '{"choices": [{"message": {"con', "the output is broken JSON"),
         ([ASKED], "ChatCompletion(id='c', choices=[])", "the output was logged as a printed Python object"),
         ({"question": "Tides?"}, "At six.", "the input is in no known shape"),
@@ -162,6 +163,24 @@ def test_an_unknown_shape_never_becomes_a_message(read, set_aside, given, output
 def test_prose_stays_a_reply(read, text):
     (session,) = read([langfuse("system: Be brief.\nuser: Tides?", text)])
     assert outline(session) == ["system Be brief.", "user Tides?", f"assistant {text}"]
+
+
+def test_an_answer_in_json_is_read_from_a_message(read):
+    (session,) = read([langfuse([ASKED], answer({"hour": 6}))])
+    assert outline(session)[1] == 'assistant {"hour": 6}'
+
+
+def test_an_opt_out_on_a_call_that_is_not_read_still_holds(read):
+    opted_out = {"metadata": {"opted_out": True}}
+    request = {"messages": [ASKED]} | opted_out
+    kept = langfuse([ASKED], "At six.", sessionId="s")
+    for records in (
+        [kept, langfuse(request, {"unknown": 1})],
+        [{"id": "t", "input": request, "observations": [kept]}],
+        [kept, {"call_type": "acompletion", "session_id": "s", "response": {}} | opted_out],
+    ):
+        (session,) = read(records)
+        assert session["opted_out"]
 
 
 def test_geminis_thoughts_media_endings_and_schemas(read):

@@ -112,7 +112,7 @@ def _outcome(scores: Json, sample: Json) -> str | None:
     """A success needs full marks from every scorer. A score that is not between 0 and 1 gives no outcome."""
     if sample.get("error"):
         return "incomplete"
-    values = []
+    values: list[Any] = []
     for score in scores.values():
         values += score.values() if isinstance(score, dict) else [score]
     rewards = [reward for reward in map(_reward, values) if reward is not None]

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from rwx_lightning.logs.consent import OPTED_OUT, opts_out
 from rwx_lightning.logs.formats import api
+from rwx_lightning.logs.record_fields import session_id
 from rwx_lightning.logs.unread import Unread
-from rwx_lightning.sessions.calls import JOINED, Item
+from rwx_lightning.sessions.calls import JOINED, Item, Trace
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.sessions.values import as_text, decoded, take
 
@@ -23,9 +25,6 @@ def matches(record: Json) -> bool:
 
 
 def read(record: Json) -> Iterator[Item | Unread]:
-    if not _CHAT_CALL.search(record["call_type"] or ""):
-        yield Unread("the call is not a chat", record)
-        return
     if "request_id" in record and "spend" in record:
         _rewrite_spend_log(record)
     messages = decoded(record.get("messages"))
@@ -34,15 +33,27 @@ def read(record: Json) -> Iterator[Item | Unread]:
     if "responses" in (record["call_type"] or "") and messages:
         record["input"] = record.pop("messages")
 
-    request = [record[key] for key in ("messages", "input", "contents") if record.get(key)]
-    said = as_text([request, record["response"]])
-    reasons = [reason for mark, reason in _REASONS_BY_MARK.items() if mark in said]
-    if not request:
-        yield Unread("the input was not logged", record)
-    elif reasons:
-        yield Unread(reasons[0], record)
-    else:
+    reason = _why_unreadable(record)
+    if reason is None:
         yield from api.read(record)
+        return
+    yield Unread(reason, record)
+    session = session_id(record)
+    if session and opts_out(record):  # That still holds for the session's other calls.
+        yield Trace(session, session, {OPTED_OUT: True})
+
+
+def _why_unreadable(record: Json) -> str | None:
+    if not _CHAT_CALL.search(record["call_type"] or ""):
+        return "the call is not a chat"
+    request = [record[key] for key in ("messages", "input", "contents") if record.get(key)]
+    if not request:
+        return "the input was not logged"
+    said = as_text([request, record["response"]])
+    for mark, reason in _REASONS_BY_MARK.items():
+        if mark in said:
+            return reason
+    return None
 
 
 def _rewrite_spend_log(row: Json) -> None:

@@ -92,7 +92,7 @@ def _parent_of(logged: Json) -> str | None:
 
 def _dotted(attributes: Json) -> Json:
     """Phoenix nests the attributes of OpenInference, where an exporter writes `llm.input_messages.0.message.role`."""
-    dotted = {}
+    dotted: Json = {}
     for key, value in attributes.items():
         is_nested = isinstance(value, dict | list) and _NESTED_KEY.match(key) and not key.endswith(_WHOLE_VALUES)
         if is_nested:

@@ -106,14 +106,18 @@ def _message(logged: Any, reason_if_unknown: str) -> Json:
 
 
 def _read_turn(turn: Json, reason_if_unknown: str) -> None:
-    """Move a list of calls out of the content, and refuse a list of anything else but parts."""
+    """Move a list of calls out of the content, and refuse an envelope, or a list of anything else but parts."""
     content = turn.get("content")
-    calls = _calls_in(content)
+    parsed = decoded(content)
+    calls = _calls_in(parsed)
+    is_envelope = isinstance(parsed, dict) and _is_response(parsed)
     has_unknown_parts = isinstance(content, list) and not all(map(_is_text_or_part, content))
     if calls and not turn.get("tool_calls"):
         turn.update(content=None, tool_calls=calls)
-    elif has_unknown_parts or _SAYING_KEYS.isdisjoint(turn):
+    elif is_envelope or has_unknown_parts or _SAYING_KEYS.isdisjoint(turn):
         raise RecordError(reason_if_unknown)
+    elif isinstance(content, dict) and content.get("type") not in _REPLY_PARTS:  # An answer in JSON.
+        turn["content"] = as_text(content)
 
 
 def _is_text_or_part(item: Any) -> bool:

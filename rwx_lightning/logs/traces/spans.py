@@ -5,17 +5,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from rwx_lightning.logs.consent import OPTED_OUT, carries_opt_out, opts_out
 from rwx_lightning.logs.providers import payloads, printed
 from rwx_lightning.logs.providers.bodies import call_of
 from rwx_lightning.logs.traces import conventions
 from rwx_lightning.logs.unread import Unread
 from rwx_lightning.logs.untrained import note_ending
-from rwx_lightning.sessions.calls import Call, ToolStatus
+from rwx_lightning.sessions.calls import Call, ToolStatus, Trace
 from rwx_lightning.sessions.schema import PROMPT_ROLES, Json
 from rwx_lightning.sessions.values import RecordError, decoded, take
 
 _JSON_FORMAT_KEYS = ("response_format", "response_schema", "responseSchema", "output_format")
-_NOTHING = (None, "", "{}", "[]", "None", "null", [], {})  # "None" is the text of a turn that had only calls.
+# "None" is the text of a turn that had only calls.
+_NOTHING: tuple[Any, ...] = (None, "", "{}", "[]", "None", "null", [], {})
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Span:
     fields: Json = field(default_factory=dict)  # Of the session.
 
 
-def read_spans(spans: list[Span]) -> Iterator[Call | ToolStatus | Unread]:
+def read_spans(spans: list[Span]) -> Iterator[Call | Trace | ToolStatus | Unread]:
     """What the spans of one record say of the model and of its tools."""
     spans_by_id = {(span.trace, span.id): span for span in spans if span.id}
     attempts: list[tuple[Span, Call | Unread]] = []
@@ -58,8 +60,18 @@ def read_spans(spans: list[Span]) -> Iterator[Call | ToolStatus | Unread]:
     traces_with_calls = {span.trace for span in faithful}
     for span, attempt in attempts:
         is_needless_summary = span.is_summary and span.trace in traces_with_calls
-        if not (is_needless_summary or (span.trace, span.id) in wrappers):
+        is_wanted = not (is_needless_summary or (span.trace, span.id) in wrappers)
+        if is_wanted:
             yield attempt
+        is_read = is_wanted and isinstance(attempt, Call)
+        if not is_read and _opts_out(attempt):  # That still holds for the calls that are read.
+            yield Trace(span.trace, span.session, {OPTED_OUT: True})
+
+
+def _opts_out(attempt: Call | Unread) -> bool:
+    if isinstance(attempt, Unread):
+        return opts_out(attempt.logged)
+    return carries_opt_out(attempt)
 
 
 def _spans_around(calls: list[Span], spans_by_id: dict[tuple[str, str], Span]) -> set[tuple[str, str | None]]:

@@ -1,4 +1,4 @@
-"""Codex's rollout files. The items of the Responses API lie among events that are meant for its interface."""
+"""Codex's rollout files. The items of the Responses API lie among events for its interface."""
 
 import re
 from collections.abc import Iterator

@@ -8,11 +8,12 @@ from rwx_lightning.logs.unread import Unread
 from rwx_lightning.sessions.calls import Item
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.sessions.tool_schemas import function_of, parameters_of
-from rwx_lightning.sessions.values import as_list
+from rwx_lightning.sessions.values import RecordError, as_list
 
 EVENTS = "openhands_events"
 
 _RESULT_KINDS = ("ObservationEvent", "UserRejectObservation", "AgentErrorEvent")
+_TOOL_ACTIONS = ("run", "run_ipython", "read", "write", "edit", "browse", "browse_interactive", "call_tool_mcp")
 _EVENT_ID = "event_id"  # A message's first event, by which a condensation names it.
 _SUMMARY = "summary"  # The `_EVENT_ID` of a condensation's summary.
 
@@ -111,6 +112,8 @@ class _Log:
             self._turn_of(event, response.get("id"), {"role": "assistant"} | response["choices"][0]["message"])
         elif call:
             self._append(event, {"role": "tool", "tool_call_id": call["tool_call_id"]} | _older_result(event))
+        elif action in _TOOL_ACTIONS and event["source"] == "agent":
+            raise RecordError("an action has no `tool_call_metadata`, so what the model wrote is not in the log")
         elif action == "system":
             self._append(event, {"role": "system", "content": arguments["content"]})
             self.transcript.fields["tools"] = arguments.get("tools")
