@@ -1,4 +1,4 @@
-"""BFCL: one round of `improve` on the training and development splits, and then both arms once on the test split."""
+"""BFCL: one round of `improve` on the training and development splits, and then each model once on the test split."""
 
 import argparse
 import json
@@ -16,7 +16,6 @@ from rwx_lightning.evaluation.rollouts.playing import facts_of
 MODEL = "ibm-granite/granite-4.0-350m"
 SIZES = {"train": 176, "dev": 64, "test": 192}
 PLAYING = ["env=benchmarks.bfcl.environment.Bfcl", "rollouts.max_new_tokens=256", "rollouts.concurrency=96"]
-ARMS = ("rft", "opsd")
 
 
 def by_category(model: Played, tasks: list[Json]) -> dict[str, float]:
@@ -47,13 +46,14 @@ def main() -> None:
         f"output={improved}",
         f"model.name={MODEL}",
         f"train='logger=none model.activation_checkpointing=false {options.train}'",
+        unless=improved / "round-1/opsd-against-rft/report.html",
     )
     if options.split == "dev":
         return
 
     arms = {}
-    for arm in ARMS:
-        greedy = [*PLAYING, "rollouts.temperature=0", f"model.name={improved / 'round-1' / arm}"]
+    for arm, model in {"stock": MODEL, "rft": improved / "round-1/rft", "opsd": improved / "round-1/opsd"}.items():
+        greedy = [*PLAYING, "rollouts.temperature=0", f"model.name={model}"]
         arms[arm] = played(arm, files["test"], folder / f"test-{arm}", *greedy)
     comparison = Comparison(arms["opsd"], arms["rft"])
     results = {
@@ -63,6 +63,7 @@ def main() -> None:
             arm: _headline(model) | {"by_category": by_category(model, tasks["test"])} for arm, model in arms.items()
         },
         "opsd_minus_rft": comparison.changes,
+        "minus_stock": {arm: Comparison(arms[arm], arms["stock"]).changes for arm in ("rft", "opsd")},
         "verdict": comparison.verdict,
     }
     (RESULTS / "bfcl.json").write_text(json.dumps(results, indent=1) + "\n")
