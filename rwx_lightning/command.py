@@ -12,6 +12,7 @@ import hydra
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rwx_lightning.command_line import require_quotes
 from rwx_lightning.console import printable
 from rwx_lightning.errors import EXPECTED, InputError, TerminatedError, first_line
 
@@ -74,7 +75,16 @@ def command(name: str) -> Callable[[Callable[[dict[str, Any]], None]], Callable[
             except EXPECTED as error:
                 sys.exit(report(error))
 
-        app: Callable[[], None] = hydra.main(str(packaged("conf")), name, version_base="1.3")(guarded)
-        return app
+        app = hydra.main(str(packaged("conf")), name, version_base="1.3")(guarded)
+
+        @wraps(app)
+        def main() -> None:
+            try:
+                require_quotes(sys.argv[1:])
+            except InputError as error:
+                sys.exit(report(error))
+            app()
+
+        return main
 
     return decorate
