@@ -25,7 +25,9 @@ model:
   activation_checkpointing: true
 
 data:
-  path: ${fixtures:}
+  path: ${fixtures:} # a file, a folder, a glob or hf:OWNER/NAME, or a list of them
+  weights: null # the proportions of that list in an epoch
+  val_path: null # takes the place of val_fraction
   format: detect
   tools: null
   bad_records: null

@@ -4,16 +4,16 @@ from typing import Any
 
 from rwx_lightning.command import command
 from rwx_lightning.errors import InputError
-from rwx_lightning.logs.sources import find_files
 from rwx_lightning.objectives import objective_named
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import PreviewSettings
+from rwx_lightning.tokenizing.sources import require_files
 
 
 @command("preview")
 def main(config: dict[str, Any]) -> None:
     settings = validated(PreviewSettings, **config)
-    find_files(settings.data.path, "data.path")
+    require_files(settings.data)
     name = settings.loss.objective
     if objective_named(name).reads_pairs:
         raise InputError(f"loss.objective: preview shows what is imitated and corrected; leave out +experiment={name}.")

@@ -12,7 +12,6 @@ from hydra.types import RunMode
 
 from rwx_lightning.command import command, report
 from rwx_lightning.distributed import launch
-from rwx_lightning.logs.sources import find_files
 from rwx_lightning.objectives import objective_named
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.running import sweep
@@ -20,6 +19,7 @@ from rwx_lightning.running.rank import train_rank
 from rwx_lightning.running.resuming import keep_earlier_defaults
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import TrainSettings
+from rwx_lightning.tokenizing.sources import require_files
 
 
 @command("train")
@@ -35,7 +35,7 @@ def main(config: dict[str, Any]) -> None:
     settings = validated(TrainSettings, **config)
     # These two are refused now, before torch is imported and the ranks are started.
     objective_named(settings.loss.objective)
-    find_files(settings.data.path, "data.path")
+    require_files(settings.data)
     try:
         with sweep.surviving(folder) if is_sweep else nullcontext():
             launch.on_every_rank(settings.trainer, partial(train_rank, settings, config, overrides))

@@ -1,5 +1,6 @@
-"""The Lightning data module: from a sessions file to each rank's batches."""
+"""The Lightning data module: from logs to each rank's batches."""
 
+import hashlib
 import os
 import warnings
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from transformers import PreTrainedTokenizerBase
 from rwx_lightning.batching import plan
 from rwx_lightning.batching.batch import Batch
 from rwx_lightning.batching.loader import BatchLoader
+from rwx_lightning.batching.split import Split, split_sessions
 from rwx_lightning.errors import InputError
 from rwx_lightning.files import user_cache
 from rwx_lightning.sessions.schema import Outcome
@@ -27,7 +29,10 @@ from rwx_lightning.tokenizing.segments import TokenSettings
 from rwx_lightning.tokenizing.store import Store
 from rwx_lightning.tokenizing.template_choice import TemplateSetup
 
+_Named = str | os.PathLike[str]  # A file, a folder, a glob or `hf:OWNER/NAME`.
+
 _STEPS_IN_A_SCORING_BATCH = 8  # A larger batch packs more tightly, and shares more prefixes.
+_BEFORE_THESE_KEYS = {"loss.focus": "turn", "data.weights": None, "data.val_path": None}  # What older runs did.
 
 
 class SessionDataModule(LightningDataModule):
@@ -40,14 +45,15 @@ class SessionDataModule(LightningDataModule):
     # `setup` sets these. A session is known by its row in the store.
     store: Store
     report: DataReport
-    train_sessions: plan.Indices
-    val_sessions: plan.Indices
+    split: Split
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: _Named | Sequence[_Named],
         tokenizer: PreTrainedTokenizerBase,
         *,
+        weights: Sequence[float] | None = None,
+        val_path: _Named | Sequence[_Named] | None = None,
         pairs: bool = False,
         sessions_per_step: int = 8,
         max_tokens: int = 32_768,
@@ -77,6 +83,8 @@ class SessionDataModule(LightningDataModule):
         self.settings = validated(
             DataSettings,
             path=path,
+            weights=weights,
+            val_path=val_path,
             sessions_per_step=sessions_per_step,
             max_tokens=max_tokens,
             max_length=max_length,
@@ -126,28 +134,38 @@ class SessionDataModule(LightningDataModule):
         if preparation == self._prepared:
             return
         self.store, self.report = preparation.load(self.cache_dir, strict)
+        sizes = self.report.source_sizes
+        self.split = split_sessions(self.store, sizes, self.settings, self.seed, self.already_trained)
         if strict:
-            self._require_a_session()
-        self.train_sessions, self.val_sessions = self._split()
+            self._require_sessions()
         self._prepared = preparation
         self._hint_choices = []
 
-    def _split(self) -> tuple[plan.Indices, plan.Indices]:
-        store = self.store
-        seen = set()
-        if self.already_trained:
-            fingerprints = store.fingerprints(np.arange(len(store)))
-            seen = {session for session, fingerprint in enumerate(fingerprints) if fingerprint in self.already_trained}
-        return plan.split(store.groups(), store.ce_tokens, store.kl_tokens, self.settings.val_fraction, self.seed, seen)
-
-    def _require_a_session(self) -> None:
-        if len(self.store):
+    def _require_sessions(self) -> None:
+        if not len(self.train_sessions):
+            lack = f"{self._named('data.path')} has no trainable turn"
+        elif self.settings.val_path and not len(self.val_sessions):
+            lack = f"{self._named('data.val_path')} has no turn to score"
+        else:
             return
-        reasons = ", ".join(f"{count} {reason}" for reason, count in self.report.sessions_left_out.items())
+        left_out = self.report.sessions_left_out | self.split.left_out
+        reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
         raise InputError(
-            f"data.path: {self.settings.path} has no trainable turn (sessions: {reasons or 'none'}); "
+            f"{lack} (sessions: {reasons or 'none'}); "
             f"add {self.example_kind.description}, of at most {self.max_length:,} tokens (data.max_length)."
         )
+
+    def _named(self, key: str) -> str:
+        """The key with its sources, as an error starts."""
+        return f"{key}: " + ", ".join(str(source.place) for source in self.settings.sources if source.key == key)
+
+    @property
+    def train_sessions(self) -> plan.Indices:
+        return self.split.train
+
+    @property
+    def val_sessions(self) -> plan.Indices:
+        return self.split.held_out
 
     @property
     def cache_dir(self) -> Path:
@@ -170,16 +188,14 @@ class SessionDataModule(LightningDataModule):
 
     def require_targets(self, imitate: bool) -> None:
         """Refuse training data that leaves the denominator empty."""
-        path = self.settings.path
+        path = self._named("data.path")
         if imitate and not self.store.ce_tokens[self.train_sessions].any():
             raise InputError(
-                f"data.path: {path} has no turn to imitate, so teacher and student could agree by ignoring the "
+                f"{path} has no turn to imitate, so teacher and student could agree by ignoring the "
                 "context; add successful sessions, or run the ablation +experiment=kl_only."
             )
         if not imitate and not self.has_corrections:
-            raise InputError(
-                f"data.path: {path} has no flagged turn with a hint to learn from; add some, or use +experiment=rft."
-            )
+            raise InputError(f"{path} has no flagged turn with a hint to learn from; add some, or use +experiment=rft.")
 
     @property
     def max_length(self) -> int:
@@ -199,7 +215,8 @@ class SessionDataModule(LightningDataModule):
         return BatchLoader(self, self._deal)
 
     def _deal(self, epoch: int) -> list[plan.Indices]:
-        return plan.deal(self.train_sessions, self.store.ce_tokens, self.settings.sessions_per_step, self.seed, epoch)
+        sessions = self.split.sessions_of_epoch(self.seed, epoch)
+        return plan.deal(sessions, self.store.ce_tokens, self.settings.sessions_per_step, self.seed, epoch)
 
     def val_dataloader(self) -> BatchLoader | list[Batch]:
         self.setup()
@@ -210,7 +227,7 @@ class SessionDataModule(LightningDataModule):
         return BatchLoader(self, lambda epoch: batches, resumes=False)
 
     def all_batches(self) -> BatchLoader:
-        """Every session once, in the order of the file, where those that share a prefix tend to be neighbours."""
+        """Every session once, in the order of the logs, where those that share a prefix tend to be neighbours."""
         size = _STEPS_IN_A_SCORING_BATCH * self.settings.sessions_per_step
         batches = plan.chunk(np.arange(len(self.store)), size)
         return BatchLoader(self, lambda epoch: batches, resumes=False)
@@ -229,17 +246,21 @@ class SessionDataModule(LightningDataModule):
         self.setup()
         if self.trainer and self.trainer.state.fn != "fit":
             return  # A checkpoint may be validated on any data.
-        saved = {"loss.focus": "turn"} | state_dict["identity"]  # Version 1 knew no other focus.
+        saved = _BEFORE_THESE_KEYS | state_dict["identity"]
         for key, value in self._identity().items():
             if saved[key] != value:
                 raise InputError(f"{key}: this differs from the checkpoint's; restore it, or start a new run.")
 
     def _identity(self) -> dict[str, Any]:
         """What decides the contents of each step, under the key that a user would have to restore."""
+        per_epoch = [part.per_epoch for part in self.split.by_source]
+        held_out = hashlib.sha256("".join(self.store.fingerprints(self.val_sessions)).encode()).hexdigest()
         return {
             "seed": self.seed,
             "data.sessions_per_step": self.settings.sessions_per_step,
             "data.val_fraction": self.settings.val_fraction,
+            "data.weights": per_epoch if self.settings.weights else None,
+            "data.val_path": held_out if self.settings.val_path else None,
             "loss.focus": self._token_settings.focus,
             "data.path (the tokenized sessions)": [self.report.digest, int(self.val_sessions.sum())],
         }

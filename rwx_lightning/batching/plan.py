@@ -72,6 +72,14 @@ def chunk(sessions: Indices, size: int) -> list[Indices]:
     return [sessions[start : start + size] for start in range(0, len(sessions), size)]
 
 
+def draw(sessions: Indices, count: int, seed: int, epoch: int) -> Indices:
+    """An epoch's `count` of these sessions. Epochs take turns at one shuffled order, so none is passed over."""
+    if count == len(sessions):
+        return sessions
+    shuffled = np.random.default_rng(seed).permutation(sessions)
+    return shuffled.take(range(epoch * count, (epoch + 1) * count), mode="wrap")
+
+
 def deal(sessions: Indices, ce_tokens: Indices, size: int, seed: int, epoch: int) -> list[Indices]:
     """Shuffle an epoch into batches, each with something to imitate as far as the data allows."""
     shuffled = np.random.default_rng([seed, epoch]).permutation(sessions)

@@ -73,7 +73,7 @@ def _work_of_epoch(data: SessionDataModule, settings: PreviewSettings, backbone:
         sampled_sessions += len(batch.session_ids)
         for group in batch.pack(imitate=settings.loss.imitate, correct=settings.loss.kl_weight > 0, as_tree=as_tree):
             sample.add(backbone.micro_batch(group, borrow=settings.teacher.weights == "live"))
-    return _Work(*(total * len(data.train_sessions) // sampled_sessions for total in astuple(sample)))
+    return _Work(*(total * data.split.per_epoch // sampled_sessions for total in astuple(sample)))
 
 
 def _operations(work: _Work, model: Any, settings: PreviewSettings) -> float:

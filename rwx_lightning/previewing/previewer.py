@@ -54,9 +54,11 @@ def preview(settings: PreviewSettings) -> None:
         raise InputError(f"session: no session that is kept has the id {settings.session!r}.")
 
     tables = tally.tables(data)
-    if len(data.store):
+    if by_source := data.split.table():
+        tables.insert(1, by_source)
+    if len(data.train_sessions):
         tables.append(epoch_cost(data, settings))
-    advice = tally.advice() + _advice_on(data.report)
+    advice = tally.advice() + data.split.warnings() + _advice_on(data.report)
 
     if featured.id is not None:
         show_session(featured.id, featured.runs, in_full=settings.session is not None)
@@ -65,7 +67,8 @@ def preview(settings: PreviewSettings) -> None:
     for line in advice:
         tell(line)
     if settings.html:
-        page.write(settings.html, f"What {settings.data.path.name} would train", tables, advice, opens_on=featured.id)
+        names = ", ".join(source.short_name for source in settings.data.sources if source.key == "data.path")
+        page.write(settings.html, f"What {names} would train", tables, advice, opens_on=featured.id)
         tell(f"Every session, token by token: {settings.html}")
 
 

@@ -27,7 +27,7 @@ _TOP_LEVEL_DATA_KEYS = {"error_pattern", "privacy", "not_personal", "opt_out_lis
 def build_data(settings: TrainSettings, run: RunFolder | None = None) -> SessionDataModule:
     config, tokenizer = loading.load_config_and_tokenizer(loading.located(settings.model.name))
     loading.check_quantisation(config, settings.peft)
-    arguments = settings.data.model_dump() | settings.model_dump(include=_TOP_LEVEL_DATA_KEYS)
+    arguments = dict(settings.data) | settings.model_dump(include=_TOP_LEVEL_DATA_KEYS)
     arguments["max_length"] = settings.data.max_length or context_length(config)
     data = SessionDataModule(
         tokenizer=tokenizer,

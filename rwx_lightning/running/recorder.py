@@ -1,4 +1,4 @@
-"""Write a run's settings and metrics to its folder and to W&B."""
+"""Write a run's settings and metrics to its folder and to its tracker."""
 
 import time
 from typing import Any

@@ -24,7 +24,7 @@ _FREE_ON_RESUME = re.compile(
     r"""
     run_dir | error_pattern.* | opt_out_list | not_personal | logger\..* | checkpoint\..*
     | model\.(activation_checkpointing|chat_template)
-    | data\.(path|format.*|tools|bad_records|max_tokens|cache_dir)
+    | data\.(path|val_path|format.*|tools|bad_records|max_tokens|cache_dir)
     | trainer\.(?!accumulate_grad_batches|gradient_clip|limit_train_batches).*
     """,
     re.VERBOSE,

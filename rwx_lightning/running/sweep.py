@@ -17,7 +17,7 @@ from rwx_lightning.running.comparing import compare
 
 
 def name_job(logger: dict[str, Any], sweep: Path, overrides: list[str]) -> None:
-    """Unless the user has named them, group the W&B runs by their sweep's folder and name each by what is swept."""
+    """Unless the user has named them, group the logged runs by their sweep's folder and name each by what is swept."""
     common = OmegaConf.load(sweep / "multirun.yaml").hydra.overrides.task
     swept = [override for override in overrides if override not in common]
     logger["name"] = logger.get("name") or ",".join(swept)

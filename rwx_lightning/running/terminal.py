@@ -37,6 +37,10 @@ def describe_data(data: SessionDataModule, objective: Objective) -> None:
     tokens = objective.describe_tokens(*training_tokens(data))
     kind = data.example_kind
     say(f"{kind.heading}: {len(data.train_sessions):,} to train on ({tokens}) and {len(data.val_sessions):,} held out.")
+    if table := data.split.table():
+        rank_zero_only(show_table)(table[0], table[1:])
+    for warning in data.split.warnings():
+        say(warning)
     if report.sessions_left_out:
         reasons = [f"{count:,} {reason}" for reason, count in report.sessions_left_out.items()]
         say(f"Left out: {', '.join(reasons)}.")

@@ -26,7 +26,7 @@ from rwx_lightning.running.exporting import export
 from rwx_lightning.running.recorder import Recorder
 from rwx_lightning.running.resuming import resume_point
 from rwx_lightning.running.terminal import describe_data, say, summarize, training_tokens
-from rwx_lightning.running.tracking import Tracker
+from rwx_lightning.running.tracking import Tracker, build_tracker
 from rwx_lightning.running.trainer import build_trainer, schedule_validation
 from rwx_lightning.settings.training import TrainSettings
 
@@ -55,8 +55,9 @@ class Run:
                 held.enter_context(locked_folder(self._folder.path, "run_dir"))
                 checkpoint = resume_point(self._folder, self._config)
             checkpoint = self._trainer.strategy.broadcast(checkpoint)
+            tracker = build_tracker(self._settings.logger, self._folder.path, self._config)
             data = self._prepare_data()
-            self._fit(data, checkpoint)
+            self._fit(data, tracker, checkpoint)
             if self._mesh.is_first:
                 self._conclude(data)
 
@@ -68,14 +69,13 @@ class Run:
         describe_data(data, self._objective)
         return data
 
-    def _fit(self, data: SessionDataModule, checkpoint: Path | None) -> None:
+    def _fit(self, data: SessionDataModule, tracker: Tracker, checkpoint: Path | None) -> None:
         settings, trainer, folder = self._settings, self._trainer, self._folder
         schedule_validation(trainer, len(data.train_dataloader()), resuming=checkpoint is not None)
         seed_everything(settings.seed, verbose=False)
         model = assembly.build_model(settings, self._mesh, trainer.precision)
         module = assembly.build_module(settings, model)
 
-        tracker = Tracker(settings.logger, folder.path, self._config)
         recorder = Recorder(folder, self._config, module, tracker)
         checkpoints = Checkpoints(folder, settings.checkpoint, lambda: self._facts_for_export(data))
         trainer.callbacks += [recorder, checkpoints]  # type: ignore[attr-defined]
@@ -103,6 +103,8 @@ class Run:
             "template": data.report.template,
             "template_stands_in": bool(data.report.stand_in_reason),
             "counts": sessions | self._objective.token_counts(*training_tokens(data)),
+            "sources": data.split.table(),
+            "hub_datasets": data.settings.hub_datasets,
         }
 
     def _conclude(self, data: SessionDataModule) -> None:

@@ -1,12 +1,19 @@
 """The settings of `train`, and of the commands that take a run's. docs/configuration.md explains each key."""
 
-from typing import Annotated, Any, Literal, Self
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -36,10 +43,89 @@ def keeps_float32_weights(precision: str | None) -> str | None:
     return precision
 
 
+@dataclass(frozen=True)
+class DatasetName:
+    """A Hugging Face dataset, on the Hub or in a folder."""
+
+    FORM: ClassVar[str] = "hf:OWNER/NAME[@REVISION][[:SUBSET]:SPLIT]"
+
+    written: str
+    name: str
+    revision: str | None
+    subset: str | None
+    split: str | None
+
+    def __str__(self) -> str:
+        return self.written
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.name).expanduser().is_dir()
+
+    @property
+    def location(self) -> str:
+        """As `datasets` takes it."""
+        return str(Path(self.name).expanduser().resolve()) if self.is_local else self.name
+
+
+_DATASET_NAME = re.compile(
+    r"hf:(//datasets/)?(?P<name>[^@:]+)(@(?P<revision>[^:]+))?((:(?P<subset>[^:]+))?:(?P<split>[^:]+))?"
+)
+
+Place = Path | DatasetName  # A path is a file, a folder or a glob.
+
+
+def _place(value: Any) -> Place:
+    if isinstance(value, DatasetName):
+        return value
+    if isinstance(value, str) and value.startswith("hf:"):
+        if not (match := _DATASET_NAME.fullmatch(value)):
+            raise ValueError(f"write a dataset as {DatasetName.FORM}")
+        return DatasetName(value, **match.groupdict())
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise ValueError(
+            "name a file, a folder, a glob or hf:OWNER/NAME, or a list of them; weights go in data.weights"
+        )
+    return Path(value).expanduser()
+
+
+def _places(value: Any) -> Place | list[Place]:
+    if not isinstance(value, list | tuple) or not value:
+        return _place(value)
+    if len(value) == 1:
+        return _place(value[0])
+    return [_place(item) for item in value]
+
+
+Places = Annotated[Place | list[Place], PlainValidator(_places)]
+
+
+def _listed(places: Place | list[Place] | None) -> list[Place]:
+    if isinstance(places, list):
+        return places
+    return [places] if places else []
+
+
+class Source(NamedTuple):
+    """One entry of `data.path` or of `data.val_path`."""
+
+    key: str
+    place: Place
+
+    @property
+    def short_name(self) -> str:
+        """Without the user's folders."""
+        if isinstance(self.place, Path):
+            return self.place.name
+        return Path(self.place.written).name if self.place.is_local else self.place.written
+
+
 class DataSettings(ReadSettings):
     """`data`: which sessions are read, and how they are dealt into steps."""
 
-    path: UserPath
+    path: Places
+    weights: list[Annotated[float, Field(gt=0, allow_inf_nan=False)]] | None = None
+    val_path: Places | None = None
     sessions_per_step: PositiveInt
     max_tokens: PositiveInt
     max_length: PositiveInt | None
@@ -49,6 +135,30 @@ class DataSettings(ReadSettings):
     cache_dir: UserPath | None
     privacy: Privacy = "drop"
     not_personal: tuple[str, ...] = ()
+
+    @field_validator("weights")
+    @classmethod
+    def _has_a_weight_for_each_path(cls, weights: list[float] | None, info: ValidationInfo) -> list[float] | None:
+        paths = _listed(info.data.get("path"))
+        if weights is not None and len(weights) != len(paths):
+            raise ValueError(f"give one for each of the {len(paths)} sources in data.path, not {len(weights)}")
+        return weights
+
+    @property
+    def paths(self) -> list[Place]:
+        return _listed(self.path)
+
+    @property
+    def sources(self) -> list[Source]:
+        """Those to train on come first."""
+        to_train_on = [Source("data.path", place) for place in self.paths]
+        return to_train_on + [Source("data.val_path", place) for place in _listed(self.val_path)]
+
+    @property
+    def hub_datasets(self) -> list[str]:
+        """The Hub's names of those that are trained on."""
+        names = [place.name for place in self.paths if isinstance(place, DatasetName) and not place.is_local]
+        return list(dict.fromkeys(names))
 
 
 class TeacherSettings(Settings):
@@ -142,15 +252,19 @@ class TrainerSettings(Settings):
 
 
 class LoggerSettings(Settings):
-    """`logger`: the W&B run."""
+    """`logger`: where the metrics are sent, besides `metrics.jsonl`."""
 
-    kind: Literal["wandb", "none"]
-    project: str | None = None
-    entity: str | None = None
+    kind: Literal["wandb", "tensorboard", "mlflow", "none"]
     name: str | None = None
     group: str | None = None
+    # W&B's.
+    project: str | None = None
+    entity: str | None = None
     tags: tuple[str, ...] = ()
     offline: bool = False
+    # MLflow's.
+    experiment: str = "rwx_lightning"
+    tracking_uri: str | None = None
 
 
 class CheckpointSettings(Settings):

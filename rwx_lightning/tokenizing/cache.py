@@ -24,18 +24,23 @@ MAX_IDLE_SECONDS = 30 * 24 * 3600
 
 _NAME_LENGTH = 32
 _ENTRY_NAME = re.compile(rf"[0-9a-f]{{{_NAME_LENGTH}}}(\.draft)?")
-_ORIGIN_FILE = "origin.json"
 
 
 class Origin(NamedTuple):
-    """What an entry was made from."""
+    """One of the sources that an entry was made from."""
 
-    source: str  # The file, folder or glob, as an absolute path.
+    source: str  # The file, folder or glob, as an absolute path, or the dataset.
     files: list[str]
     content: str  # A digest that changes with the sessions, and with who has opted out.
 
-    def write(self, entry: Path) -> None:
-        (entry / _ORIGIN_FILE).write_text(json.dumps(self))
+    def supersedes(self, earlier: "Origin") -> bool:
+        is_same_log = self.source == earlier.source or self.files == earlier.files
+        return is_same_log and self.content != earlier.content
+
+
+def write_origins(entry: Path, origins: list[Origin]) -> None:
+    for number, origin in enumerate(origins):
+        (entry / f"origin{number}.json").write_text(json.dumps(origin))
 
 
 def name_for(identity: str) -> str:
@@ -60,7 +65,7 @@ def _remove_unless_held(entry: Path) -> None:
         shutil.rmtree(entry)
 
 
-def prune(cache_dir: Path, current: Path, origin: Origin) -> None:
+def prune(cache_dir: Path, current: Path, origins: list[Origin]) -> None:
     """Remove the entries that `current` supersedes, that have lost their log, or that were used longest ago."""
     current.touch()  # An entry's modification time is its last use.
     entries = [path for path in cache_dir.iterdir() if _is_entry(path)]
@@ -68,7 +73,7 @@ def prune(cache_dir: Path, current: Path, origin: Origin) -> None:
     for entry in sorted(entries, key=_last_use, reverse=True):
         with suppress(OSError, Timeout), lock_of(entry).acquire(blocking=False):  # Another run may be at work on it.
             size = sum(file.stat().st_size for file in entry.iterdir())
-            if entry != current and (size > room or _is_idle(entry) or _is_outdated(entry, origin)):
+            if entry != current and (size > room or _is_idle(entry) or _is_outdated(entry, origins)):
                 _remove_unless_held(entry)
             else:
                 room -= size
@@ -93,12 +98,10 @@ def _is_idle(entry: Path) -> bool:
     return time.time() - _last_use(entry) > MAX_IDLE_SECONDS
 
 
-def _is_outdated(entry: Path, current: Origin) -> bool:
-    origin_file = entry / _ORIGIN_FILE
-    if not origin_file.exists():  # The entry was left by a run that was killed, or by a version that wrote no origin.
+def _is_outdated(entry: Path, current: list[Origin]) -> bool:
+    origins = [Origin(*json.loads(file.read_bytes())) for file in entry.glob("origin*.json")]
+    if not origins:  # The entry was left by a run that was killed, or by a version that wrote no origin.
         return True
-    origin = Origin(*json.loads(origin_file.read_bytes()))
-    is_same_log = origin.source == current.source or origin.files == current.files
-    if is_same_log and origin.content != current.content:
+    if any(new.supersedes(origin) for new in current for origin in origins):
         return True
-    return not all(Path(file).exists() for file in origin.files)
+    return not all(Path(file).exists() for origin in origins for file in origin.files)

@@ -1,15 +1,15 @@
-"""Turn a sessions file into a token store, once for each combination of data, tokenizer, template and settings.
+"""Turn logs into a token store, once for each combination of data, tokenizer, template and settings.
 
-The file is read twice. A quick survey finds any bad record, and what the chat template must show. The slow pass then
+They are read twice. A quick survey finds any bad record, and what the chat template must show. The slow pass then
 clears each session of personal data, tokenizes it and writes it to the cache.
 """
 
-import hashlib
 import json
 import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,8 @@ from pydantic import BaseModel
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.fingerprints import code_digest
-from rwx_lightning.logs.reader import Reader, setting_aside
+from rwx_lightning.logs.reader import SetAside, setting_aside
 from rwx_lightning.privacy.for_training import HOLDS_PERSONAL_DATA, TrainingGate, require_most_kept
-from rwx_lightning.privacy.opt_outs import OptOuts
 from rwx_lightning.routing.turns import NO_OUTCOME
 from rwx_lightning.sessions.hinting import is_made_by_rule
 from rwx_lightning.sessions.schema import Session
@@ -29,6 +28,7 @@ from rwx_lightning.tokenizing import cache
 from rwx_lightning.tokenizing.example_kinds import ExampleKind, Located
 from rwx_lightning.tokenizing.paths import Segment, turns_in
 from rwx_lightning.tokenizing.segments import HISTORY_NOT_SHOWN, SessionTokenizer, TokenSettings
+from rwx_lightning.tokenizing.sources import OPTED_OUT_ELSEWHERE, REPEATED, SourceReader
 from rwx_lightning.tokenizing.store import Store, write_store
 from rwx_lightning.tokenizing.template import TemplateError
 from rwx_lightning.tokenizing.template_choice import TemplateSetup
@@ -38,10 +38,11 @@ _PACKAGES_THAT_SHAPE_TOKENS = ("sessions", "tool_calls", "logs", "routing", "pri
 
 
 class DataReport(BaseModel):
-    """What preparation did with the file."""
+    """What preparation did with the logs."""
 
     template: str  # The source of the chat template that was used.
     stand_in_reason: str | None  # Why the packaged template replaced the model's own.
+    source_sizes: list[int]  # The sessions that were kept of each source, in the store's order.
     sessions_left_out: dict[str, int]  # By reason.
     turn_notes: dict[str, int]  # Turns that were left out or not shown in full, by reason.
     reading: dict[str, int]  # The log reader's counts.
@@ -51,8 +52,9 @@ class DataReport(BaseModel):
 
 @dataclass
 class _Counts:
-    """The figures of a `DataReport` that grow while the file is read."""
+    """The figures of a `DataReport` that grow while the logs are read."""
 
+    source_sizes: list[int]
     left_out: Counter[str] = field(default_factory=Counter)
     rule_hints: int = 0
 
@@ -72,23 +74,22 @@ class Preparation:
 
     def load(self, cache_dir: Path, strict: bool) -> tuple[Store, DataReport]:
         """If `strict`, a session with no outcome is refused rather than left out, and so is dropping most sessions."""
-        reader = self._reader()
-        origin = self._origin(reader)
-        entry = cache_dir / self._cache_key(origin)
+        origins = self._reader.origins()
+        entry = cache_dir / self._cache_key(origins)
         try:
             cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)  # Token ids are session text.
             with cache.lock_of(entry):  # One rank prepares, and the others wait for it.
                 if not entry.exists():
-                    self._write(entry, reader, strict)
-                origin.write(entry)
+                    self._write(entry, strict)
+                cache.write_origins(entry, origins)
                 report = DataReport.model_validate_json((entry / _REPORT_FILE).read_bytes())
                 store = Store(entry / cache.TOKENS_FILE)
-            cache.prune(cache_dir, entry, origin)
+            cache.prune(cache_dir, entry, origins)
         except OSError as error:
             raise InputError(f"data.cache_dir: cannot write to {cache_dir} ({error}); name another folder.") from None
         if strict and NO_OUTCOME in report.sessions_left_out:
             # A preview wrote this entry, and let such sessions pass. A strict survey refuses the first by its line.
-            for _ in self._survey(reader, Counter(), strict):
+            for _ in self._survey(Counter(), strict):
                 pass
         if strict:
             require_most_kept(len(store), report.sessions_left_out.get(HOLDS_PERSONAL_DATA, 0))
@@ -99,7 +100,7 @@ class Preparation:
         rows = store.rows_by_id()
         # The other modes change no session that they keep, so the slow scan need not run again.
         gate = TrainingGate(self.data) if self.data.privacy == "pseudonymize" else None
-        for _, logged in self._examples(self._reader()):
+        for _, logged in self._examples():
             session = gate.cleared(logged) if gate else logged
             if session and session.id in rows:
                 yield rows[session.id], session
@@ -108,18 +109,10 @@ class Preparation:
         """A tokenizer like the one that made the store, but for `changes` to its `TokenSettings`."""
         return self.template_setup.session_tokenizer(template, self.settings.changed(**changes))
 
-    def _origin(self, reader: Reader) -> cache.Origin:
-        opted_out_users = sorted(OptOuts(self.data.opt_out_list).users or ())
-        content = json.dumps([reader.fingerprint(), opted_out_users])
-        return cache.Origin(
-            source=str(self.data.path.resolve()),
-            files=[str(file.resolve()) for file in reader.files],
-            content=hashlib.sha256(content.encode()).hexdigest(),
-        )
-
-    def _cache_key(self, origin: cache.Origin) -> str:
+    def _cache_key(self, origins: list[cache.Origin]) -> str:
         parts = [
-            origin.content,
+            [origin.content for origin in origins],
+            [source.key for source in self.data.sources],
             code_digest(*_PACKAGES_THAT_SHAPE_TOKENS).hex(),
             self.data.default_outcome,
             self.data.privacy,
@@ -131,46 +124,49 @@ class Preparation:
         ]
         return cache.name_for(json.dumps(parts, default=str))
 
-    def _reader(self) -> Reader:
-        return Reader(self.data.path, self.data, key="data.path")
+    @cached_property
+    def _reader(self) -> SourceReader:
+        """Kept, so that every pass reads the same revision of a dataset."""
+        return SourceReader(self.data)
 
-    def _read(self, reader: Reader) -> Iterator[Located]:
-        for where, session in OptOuts(self.data.opt_out_list).flagged(reader):
+    def _read(self, set_aside: SetAside | None) -> Iterator[Located]:
+        for where, session in self._reader.sessions(set_aside):
             if self.settings.as_version_1:  # That version imitated failed calls too.
                 for message in session.messages:
                     message.is_error = None
             yield where, session
 
-    def _survey(self, reader: Reader, left_out: Counter[str], strict: bool) -> Iterator[Located]:
+    def _survey(self, left_out: Counter[str], strict: bool) -> Iterator[Located]:
         """The first pass, which deals with bad records. It yields the conversations that the template must show."""
         with setting_aside(self.data.bad_records) as set_aside:
-            reader.set_aside = set_aside
-            for where, session in self.kind.qualifying(self._read(reader), left_out, strict):
+            for where, session in self.kind.qualifying(self._read(set_aside), left_out, strict):
                 for conversation in self.kind.conversations(session):
                     yield where, conversation
+        if self._reader.repeated:
+            left_out[REPEATED] = self._reader.repeated
 
-    def _examples(self, reader: Reader) -> Iterator[Located]:
+    def _examples(self) -> Iterator[Located]:
         """Any later pass. The survey has counted the sessions that do not qualify."""
-        reader.set_aside = _skip_bad_record
-        return self.kind.qualifying(self._read(reader), left_out=Counter(), strict=False)
+        return self.kind.qualifying(self._read(_skip_bad_record), left_out=Counter(), strict=False)
 
-    def _write(self, entry: Path, reader: Reader, strict: bool) -> None:
-        counts = _Counts()
-        conversations = self._survey(reader, counts.left_out, strict)
+    def _write(self, entry: Path, strict: bool) -> None:
+        counts = _Counts(source_sizes=[0] * len(self.data.sources))
+        conversations = self._survey(counts.left_out, strict)
         template = self.template_setup.choose(conversations, self.settings.template_kwargs)
         tokenizer = self.session_tokenizer(template.source)
 
         draft = entry.with_suffix(".draft")
         draft.mkdir(mode=0o700, exist_ok=True)
         try:
-            digest = write_store(draft / cache.TOKENS_FILE, self._tokenized(reader, tokenizer, counts))
+            digest = write_store(draft / cache.TOKENS_FILE, self._tokenized(tokenizer, counts))
             report = DataReport(
                 template=template.source,
                 stand_in_reason=template.stand_in_reason,
+                source_sizes=counts.source_sizes,
                 sessions_left_out=counts.left_out,
                 rule_hints=counts.rule_hints,
                 turn_notes={note: count for note, count in tokenizer.counts.items() if count},
-                reading=reader.counts,
+                reading=self._reader.counts,
                 digest=digest,
             )
             (draft / _REPORT_FILE).write_text(report.model_dump_json(), encoding="utf-8")
@@ -178,11 +174,12 @@ class Preparation:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
-    def _tokenized(
-        self, reader: Reader, tokenizer: SessionTokenizer, counts: _Counts
-    ) -> Iterator[tuple[Session, list[Segment]]]:
+    def _tokenized(self, tokenizer: SessionTokenizer, counts: _Counts) -> Iterator[tuple[Session, list[Segment]]]:
         gate = TrainingGate(self.data)
-        for where, logged in self._examples(reader):
+        for where, logged in self._examples():
+            if self._reader.opted_out and logged.fingerprint() in self._reader.opted_out:  # The survey found them.
+                counts.left_out[OPTED_OUT_ELSEWHERE] += 1
+                continue
             session = gate.cleared(logged)
             if session is None:
                 counts.left_out[HOLDS_PERSONAL_DATA] += 1
@@ -196,6 +193,7 @@ class Preparation:
                     "Change the session or set model.chat_template."
                 ) from None
             if segments:
+                counts.source_sizes[self._reader.current_source] += 1
                 counts.rule_hints += _count_rule_hints(session, segments)
                 # The store takes the fingerprint of the session as it was logged, but the group with any stand-ins.
                 yield logged.model_copy(update={"group": session.group}), segments

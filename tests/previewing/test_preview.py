@@ -71,3 +71,14 @@ def test_any_session_can_be_found_and_its_text_stays_text(preview, page, tmp_pat
     page.fill("#search", "s299")
     page.click("#list button")
     assert page.text_content("[data-session=s299] .imitate") == "299.<|im_end|>"
+
+
+def test_each_source_is_counted(preview, tmp_path):
+    write(tmp_path, [session(f"s{n}", user(f"More {n}"), answer("Yes.")) for n in range(4)], "more.jsonl")
+    write(tmp_path, [session("s0", user("Held"), answer("Yes."))], "val.jsonl")
+    options = ["data.path=[sessions.jsonl,more.jsonl]", "data.weights=[1,2]", "data.val_path=val.jsonl"]
+    output = preview([session("s0", user("Hi"), answer("Yes."))], *options, "data.sessions_per_step=1")
+    assert figures(output, "more.jsonl") == ["4", "2", "0"]
+    assert figures(output, "val.jsonl") == ["0", "0", "1"]
+    assert figures(output, "steps") == ["3"]
+    assert "What sessions.jsonl, more.jsonl would train" in (tmp_path / "preview.html").read_text()

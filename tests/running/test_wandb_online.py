@@ -7,12 +7,12 @@ from tests.servers import serving
 
 LOG_THEN_RESUME = """
 from pathlib import Path
-from rwx_lightning.running.tracking import Tracker
+from rwx_lightning.running.tracking import build_tracker
 from rwx_lightning.settings.training import LoggerSettings
 rows = [{"step": step, "train/loss": 1 / step} for step in range(1, 9)]
 # The server is first ahead of the checkpoint, and then behind it.
 for checkpoint, stop in [(0, 3), (2, 4), (6, 8)]:
-    tracker = Tracker(LoggerSettings(kind="wandb", project="project"), Path.cwd(), {})
+    tracker = build_tracker(LoggerSettings(kind="wandb", project="project"), Path.cwd(), {})
     tracker.start(rows[:checkpoint])
     for row in rows[checkpoint:stop]:
         tracker.log(row)
