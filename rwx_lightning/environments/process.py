@@ -1,5 +1,6 @@
 """Give each session an environment in a process of its own, so that a tool which hangs or crashes ends only that."""
 
+import inspect
 import multiprocessing
 import os
 import signal
@@ -52,7 +53,7 @@ class Environments:
         self._timeout = timeout
         self._context = multiprocessing.get_context("forkserver")
         # Processes are forked from a server that has imported these, so that each starts in milliseconds.
-        preloaded = [_main_module(), Host.__module__]
+        preloaded = ["__main__", *_imports_of_main(), Host.__module__]
         factory = load_factory(settings.env) if settings.env else None
         preloaded.append(getattr(factory, "__module__", Host.__module__))
         if settings.mcp:
@@ -87,12 +88,10 @@ class Environments:
             _stop(process, is_stuck=remote.is_busy)
 
 
-def _main_module() -> str:
+def _imports_of_main() -> list[str]:
     """Each new process runs the program's main module again, which is quick only if its imports are done."""
-    spec = getattr(sys.modules["__main__"], "__spec__", None)
-    if spec and not spec.name.endswith("__main__"):  # It was run with `-m`, and is no package.
-        return str(spec.name)
-    return "__main__"
+    modules = map(inspect.getmodule, vars(sys.modules["__main__"]).values())
+    return sorted({module.__name__ for module in modules if module})
 
 
 def _stop(process: BaseProcess, is_stuck: bool) -> None:

@@ -191,7 +191,8 @@ def test_a_killed_run_goes_on_and_leaves_no_process(evaluate, tmp_path):
         while not (pid_file.exists() and pid_file.read_text()) and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(signal.SIGKILL)
-        process.communicate(timeout=30)  # The pipes close once every process that has them has ended.
+        _, errors = process.communicate(timeout=30)  # The pipes close once every process that has them has ended.
+        assert "Warning" not in errors
         assert has_ended(int(pid_file.read_text()))
 
         (journal,) = (tmp_path / "out/.played").iterdir()
