@@ -141,6 +141,14 @@ def test_codex(read):
     assert (third["id"], third["group"]) == ("s#3", "parent")
 
 
+@pytest.mark.parametrize("tag", ["user_shell_command", "subagent_notification"])
+def test_a_rollback_in_codex_counts_only_the_users_requests(read, tag):
+    undone = [said("user", "A?"), said("assistant", "A."), said("user", f"<{tag}>ls</{tag}>")]
+    rollback = codex("thread_rolled_back", "event_msg", num_turns=1)
+    _, second = read([*undone, rollback, said("user", "B?"), said("assistant", "B.")])
+    assert outline(second) == ["user B?", "assistant B."]
+
+
 def test_gemini_cli_as_a_document_and_as_lines(read, set_aside):
     header = {"sessionId": "s", "projectHash": "p"}
     response = [{"functionResponse": {"id": "c", "name": "f", "response": {"error": "Missing."}}}]
@@ -213,6 +221,18 @@ def test_openhands_before_version_1(read, set_aside):
     del history[1]["tool_call_metadata"]
     assert read([{"history": history}]) == []
     assert "what the model wrote is not in the log" in set_aside[0]
+
+
+def test_older_openhands_keeps_what_the_model_was_shown(read):
+    events = [
+        {"source": "user", "action": "run", "args": {"command": "make"}},
+        {"source": "user", "observation": "run", "content": "cc", "extras": {"metadata": {"suffix": " (slow)"}}},
+        {"source": "agent", "observation": "error", "content": "No such tool.", "extras": {}},
+        {"source": "user", "action": "message", "args": {"content": "This?", "image_urls": ["a.png"]}},
+        {"source": "agent", "action": "message", "args": {"content": "A."}},
+    ]
+    (session,) = read([{"history": events}])
+    assert outline(session)[:4] == ["user make", "user cc (slow)", "user No such tool.", "user This? [image_url]"]
 
 
 @pytest.mark.parametrize(("exit_status", "outcome"), [("submitted", None), ("submitted (exit_cost)", "incomplete")])

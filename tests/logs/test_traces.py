@@ -170,6 +170,12 @@ def test_an_answer_in_json_is_read_from_a_message(read):
     assert outline(session)[1] == 'assistant {"hour": 6}'
 
 
+def test_an_answer_that_only_looks_like_parts_stays_text(read):
+    form = json.dumps([{"type": "text", "label": "Port"}])
+    (session,) = read([langfuse([ASKED], answer(form))])
+    assert outline(session)[1] == f"assistant {form}"
+
+
 def test_an_opt_out_on_a_call_that_is_not_read_still_holds(read):
     opted_out = {"metadata": {"opted_out": True}}
     request = {"messages": [ASKED]} | opted_out
@@ -311,3 +317,92 @@ def test_litellms_spend_logs_are_joined_despite_made_up_session_ids(read, set_as
     (session,) = read([*rows, redacted, embedding])
     assert (outline(session), session["tools"], session["user_id"]) == (OUTLINE, [SEARCH], "u1")
     assert set_aside == ["LiteLLM redacted the messages", "the call is not a chat"]
+
+
+def test_langsmiths_wrapper_of_gemini(read):
+    call = {"type": "function_call", "function_call": {"id": None, "name": "search", "arguments": QUERY}}
+    result = {"type": "function_response", "function_response": {"name": "search", "response": "High."}}
+    config = {"system_instruction": "Be brief.", "http_options": {"headers": {"key": "hush"}}}
+    (session,) = read([langsmith({"messages": [ASKED, answer([call]), user([result])], "config": config}, "At six.")])
+    assert outline(session) == OUTLINE
+    assert "hush" not in json.dumps(session)
+
+
+def test_parts_and_calls_that_are_held_as_text_are_not_imitated(read):
+    use = {"type": "tool_use", "id": "c", "name": "search", "input": QUERY}
+    turn = answer(json.dumps([{"type": "thinking", "thinking": "Hm."}, use]))
+    result = user(json.dumps([{"type": "tool_result", "tool_use_id": "c", "content": "High."}]))
+    (session,) = read([langfuse([ASKED, turn, result], TURN | {"content": json.dumps([CALL])})])
+    assert outline(session) == [OUTLINE[1], 'assistant <Hm.> search{"query":"tides"}', "tool High.", OUTLINE[2]]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "ParsedChatCompletion[Tide](id='c')",
+        '{"choices": [{"message": {"con',
+        [{"object": "chat.completion.chunk", "choices": []}],
+        {"role": "assistant", "blocks": ["{}"]},
+        {"reply": {"hour": 6}, "stopReason": "end_turn"},
+    ],
+)
+def test_asking_for_json_does_not_make_an_envelope_the_answer(read, set_aside, output):
+    request = {"messages": [ASKED], "response_format": {"type": "json_object"}}
+    (session,) = read([langfuse(request, output), langfuse(request, {"hour": 6}, 1)])
+    assert outline(session) == ["user Tides?", 'assistant {"hour": 6}']
+    assert len(set_aside) == 1
+
+
+def test_a_turn_that_a_framework_filled_in_is_context(read):
+    (session,) = read([langfuse([ASKED, answer("Use: search. Got: High.")], "At six.")])
+    assert outline(session) == ["user Tides?", "assistant~ Use: search. Got: High.", "assistant At six."]
+
+
+def test_a_turn_whose_calls_were_lost_is_set_aside(read, set_aside):
+    metadata = {"attributes": {"langsmith.trace.name": "claude.assistant.turn"}}
+    blocks = [langfuse(ASKED, answer("I will look."), metadata=metadata), langfuse({"x": 1}, TURN, metadata=metadata)]
+    assert read([{"id": "t", "observations": blocks}]) == []
+    assert set_aside[0].startswith("the turn may be spread over several spans")
+
+
+def test_microsofts_result_continues_its_call_under_the_agents_instructions(read):
+    def chat(time, given, output, attributes):
+        return langfuse(given, output, time, parentObservationId="agent", metadata={"attributes": attributes})
+
+    instructions = {"gen_ai.system_instructions": json.dumps([{"type": "text", "content": "Be brief."}])}
+    agent = {"type": "AGENT", "id": "agent", "metadata": {"attributes": instructions}}
+    (_, turn), (result, reply) = microsoft()
+    first = chat(1, [ASKED], turn, {"gen_ai.response.id": "resp_1"})
+    second = chat(2, result, reply, {"gen_ai.conversation.id": "resp_1"})
+    (session,) = read([{"id": "t", "observations": [agent, first, second]}])
+    assert outline(session) == OUTLINE
+
+
+def spend_row(body, response, **fields):
+    row = {"request_id": "r", "spend": 0, "call_type": "acompletion", "model": "m", "startTime": 1, "messages": "{}"}
+    return row | {"proxy_server_request": json.dumps(body), "response": json.dumps(response)} | fields
+
+
+def test_a_spend_log_keeps_its_requests_instructions_and_opt_out(read):
+    body = {"contents": "Tides?", "systemInstruction": "Be brief.", "metadata": {"opted_out": True}}
+    (session,) = read([spend_row(body, gemini()[1][1], call_type="agenerate_content")])
+    assert (outline(session), session["opted_out"]) == ([*OUTLINE[:2], "assistant At six."], True)
+
+
+def test_a_failed_request_in_a_spend_log_is_not_a_bad_record(read, set_aside):
+    body = {"messages": [ASKED]}
+    (session,) = read([spend_row(body, {}, status="failure"), spend_row(body, openai()[1][1])])
+    assert (outline(session), set_aside) == (["user Tides?", "assistant At six."], [])
+
+
+@pytest.mark.parametrize("stored", [list, json.dumps])
+def test_a_table_of_phoenixs_has_dotted_keys_in_its_cells(read, stored):
+    call = {"tool_call.function.name": "search", "tool_call.function.arguments": json.dumps(QUERY)}
+    cells = {
+        "input_messages": [{"message.role": "user", "message.content": "Tides?"}],
+        "output_messages": [{"message.role": "assistant", "message.content": None, "message.tool_calls": [call]}],
+        "tools": [{"tool.json_schema": json.dumps(SEARCH)}],
+    }
+    columns = {f"attributes.llm.{name}": stored(cell) for name, cell in cells.items()}
+    (session,) = read([{"context.trace_id": "t"} | columns])
+    assert (outline(session), session["tools"]) == (OUTLINE[1:3], [SEARCH])

@@ -17,7 +17,10 @@ _REASONS_BY_MARK = {
     "redacted-by-litellm": "LiteLLM redacted the messages",
     "litellm_truncated": "LiteLLM cut the messages short",
 }
-_BODY_KEYS = ("messages", "input", "contents", "system", "instructions", "tools", "functions", "previous_response_id")
+_BODY_KEYS = (
+    *("messages", "input", "contents", "system", "instructions", "systemInstruction", "tools", "functions"),
+    *("previous_response_id", "conversation"),
+)
 
 
 def matches(record: Json) -> bool:
@@ -63,6 +66,8 @@ def _rewrite_spend_log(row: Json) -> None:
     if not decoded(row.get("messages")):
         row.pop("messages", None)
     row.update({key: body[key] for key in _BODY_KEYS if body.get(key)})
+    if opts_out(body):
+        row[OPTED_OUT] = True
     if row.get("end_user"):  # `user` is whoever owns the API key.
         row["user_id"] = row["end_user"]
     # Unless the client names a session, the proxy makes up a UUID for each request.

@@ -19,6 +19,7 @@ _SESSION_KEYS = (
 _USER_KEY = re.compile(r"(end)?user\.id|.*\.user([_.]id|Id)")
 _COLUMN = "attributes."
 _NESTED_KEY = re.compile(r"(llm|openinference|input|output|session|user|tool|tool_call)(\.|$)")
+_LIST_KEYS = ("llm.input_messages", "llm.output_messages", "llm.tools")  # A table may hold these as JSON text.
 _WHOLE_VALUES = (".value", ".json_schema", "parameters", ".arguments", ".content")  # These hold JSON of their own.
 # The keys under which each level of an export lists the next, down to the spans.
 _NESTING_KEYS = (
@@ -94,6 +95,8 @@ def _dotted(attributes: Json) -> Json:
     """Phoenix nests the attributes of OpenInference, where an exporter writes `llm.input_messages.0.message.role`."""
     dotted: Json = {}
     for key, value in attributes.items():
+        if key in _LIST_KEYS:
+            value = decoded(value)
         is_nested = isinstance(value, dict | list) and _NESTED_KEY.match(key) and not key.endswith(_WHOLE_VALUES)
         if is_nested:
             entries = value.items() if isinstance(value, dict) else enumerate(value)

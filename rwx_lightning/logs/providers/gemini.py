@@ -19,8 +19,13 @@ _NUMBERED_ENDINGS = {0: None, 1: "STOP", 2: "MAX_TOKENS"}  # Vertex's Python lib
 
 def typed_part(part: Any) -> Any:
     """A part of Gemini's with the `type` that other APIs give it. Any other value is returned as it is."""
-    if not isinstance(part, dict) or "type" in part:
+    if not isinstance(part, dict):
         return part
+    if "type" in part:
+        # LangSmith names the kind, and still nests the fields under it.
+        is_nested = part["type"] in ("function_call", "function_response") and part["type"] in part
+        if not is_nested:
+            return part
     if isinstance(part.get("text"), str):
         if part.get("thought") is True:
             return {"type": "thinking", "text": part["text"]}
@@ -30,7 +35,8 @@ def typed_part(part: Any) -> Any:
         if not value:
             continue
         if kind == "function_call":
-            return {"type": "tool_call", "id": value.get("id"), "name": value["name"], "args": value.get("args")}
+            arguments = value.get("args", value.get("arguments"))
+            return {"type": "tool_call", "id": value.get("id"), "name": value["name"], "args": arguments}
         if kind == "function_response":
             return {"type": "tool_result"} | {name: field for name, field in value.items() if field is not None}
         if kind == "thought_signature":
@@ -40,9 +46,14 @@ def typed_part(part: Any) -> Any:
 
 
 def rewrite_request(request: Json) -> None:
-    """Give a request the keys of OpenAI chat, in place. The SDK's `config` is dropped, since it may hold an API key."""
-    config = take(request, "config") or {}
+    """Give a request the keys of OpenAI chat, in place."""
     request["messages"] = _messages(request.pop("contents"))
+    rewrite_settings(request)
+
+
+def rewrite_settings(request: Json) -> None:
+    """Keep the instructions and the tools. The rest of the SDK's `config` is dropped, since it may hold an API key."""
+    config = take(request, "config") or {}
     for holder in (config, request):
         instruction = take(holder, "system_instruction", "systemInstruction")
         if isinstance(instruction, dict):

@@ -22,6 +22,7 @@ _REPLY_PARTS = ("text", "thinking", "redacted_thinking", "reasoning", "tool_use"
 _TURN_KEYS = {"content", "tool_calls", "reasoning_content", "finish_reason", "stop_reason", "id", "model", "usage"}
 _SAYING_KEYS = {"content", "parts", "text", "tool_calls", "function_call", "refusal", "finish_reason"}
 _CALL_KEYS = {"id", "type", "index", "name", "arguments", "args", "input"}
+_ENVELOPE_KEYS = {"usage_metadata", "usageMetadata", "finish_reason", "stop_reason", "stopReason"}
 _JSON_OPENING = re.compile(r'\s*(\[\s*)*\{\s*"')
 
 
@@ -32,6 +33,8 @@ def as_request(logged: Any) -> Json:
         request.pop(key, None)
     if "contents" in request and "messages" not in request:
         gemini.rewrite_request(request)
+    elif isinstance(request.get("config"), dict):  # LangSmith renames Gemini's `contents`, and leaves the rest.
+        gemini.rewrite_settings(request)
     key = "messages" if "messages" in request else "input"
     listed = langchain.unbatched(decoded(request.pop(key)))
     if not isinstance(listed, list):
@@ -100,9 +103,24 @@ def _message(logged: Any, reason_if_unknown: str) -> Json:
         raise RecordError(reason_if_unknown)
     if message.get("role") == "tool" and "id" in message and "event.name" in message:  # An OpenTelemetry event.
         message["tool_call_id"] = message.pop("id")
+    if message.get("role") != "tool" and (parts := _parts_in_text(message.get("content"))):
+        message["content"] = parts
     if message.get("role") in ("assistant", "model"):
         _read_turn(message, reason_if_unknown)
     return message
+
+
+def _parts_in_text(content: Any) -> list[Json]:
+    """An attribute can hold only text, so a list of parts is logged as JSON."""
+    parts = decoded(content) if isinstance(content, str) else None
+    if isinstance(parts, list) and all(map(_is_plainly_a_part, parts)):
+        return parts
+    return []
+
+
+def _is_plainly_a_part(item: Any) -> bool:
+    """An answer in JSON may have a `type` too, as in `{"type": "text", "label": "Name"}`."""
+    return is_part(item, "tool") or (_is_reply_part(item) and item.get("type") != "text")
 
 
 def _read_turn(turn: Json, reason_if_unknown: str) -> None:
@@ -112,8 +130,8 @@ def _read_turn(turn: Json, reason_if_unknown: str) -> None:
     calls = _calls_in(parsed)
     is_envelope = isinstance(parsed, dict) and _is_response(parsed)
     has_unknown_parts = isinstance(content, list) and not all(map(_is_text_or_part, content))
-    if calls and not turn.get("tool_calls"):
-        turn.update(content=None, tool_calls=calls)
+    if calls:
+        turn.update(content=None, tool_calls=turn.get("tool_calls") or calls)
     elif is_envelope or has_unknown_parts or _SAYING_KEYS.isdisjoint(turn):
         raise RecordError(reason_if_unknown)
     elif isinstance(content, dict) and content.get("type") not in _REPLY_PARTS:  # An answer in JSON.
@@ -191,11 +209,20 @@ def as_response(logged: Any, json_was_asked_for: bool) -> Any:
         try:
             return _reply(as_list(langchain.unbatched(value)))
         except RecordError:
-            if not json_was_asked_for:
+            if not json_was_asked_for or any(map(_is_from_an_api, as_list(value))):
                 raise
-    elif isinstance(value, str) and not json_was_asked_for:
+    elif isinstance(value, str):
         _check_is_prose(value, "output")
     return {"role": "assistant", "content": as_text(logged)}
+
+
+def _is_from_an_api(item: Any) -> bool:
+    """Whether it is a message, a response or a piece of a stream, which no answer in JSON is taken to be."""
+    if not isinstance(item, dict):
+        return False
+    is_openai = str(item.get("object")).startswith(("chat.completion", "text_completion"))
+    is_turn = item.get("role") in ("assistant", "model")
+    return is_openai or is_turn or item.get("type") == "message_start" or not _ENVELOPE_KEYS.isdisjoint(item)
 
 
 def _is_response(value: Json) -> bool:

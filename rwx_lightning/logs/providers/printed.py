@@ -12,7 +12,9 @@ _TOKEN = re.compile(
     r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|(?P<opens>[(\[{])|(?P<closes>[)\]}])|\b(?P<field>\w++)=""", re.DOTALL
 )
 # Such as `ChatCompletion(id='c')`, `role='user' content=''`, `{'id': 'c'}` or `<Stream object at 0x1>`.
-_PYTHON_OBJECT = re.compile(r"\[?(?:[A-Z]\w*+\(\w++=|\{'\w++': |<[\w.]++ object |(?:role|content|id|model)=['\"])")
+_PYTHON_OBJECT = re.compile(
+    r"\[?(?:[A-Z]\w*+(?:\[\w++\])?\(\w++=|\{'\w++': |<[\w.]++ object |(?:role|content|id|model)=['\"])"
+)
 _SPEAKER = re.compile(r"^(system|developer|user|assistant|tool): ", re.MULTILINE)
 
 

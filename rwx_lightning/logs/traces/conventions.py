@@ -114,6 +114,11 @@ def is_around_the_model(attributes: Json) -> bool:
     return attributes.get("gen_ai.operation.name") in _NOT_THE_MODEL
 
 
+def may_be_one_block(attributes: Json) -> bool:
+    """LangSmith's integration with Claude's Agent SDK can log a turn's text and each of its calls as separate spans."""
+    return attributes.get("langsmith.trace.name") == "claude.assistant.turn"
+
+
 def asks_for_json(attributes: Json) -> bool:
     return attributes.get("gen_ai.output.type") == "json" or "Object" in str(attributes.get("ai.operationId"))
 

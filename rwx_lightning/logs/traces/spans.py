@@ -55,6 +55,7 @@ def read_spans(spans: list[Span]) -> Iterator[Call | Trace | ToolStatus | Unread
             if attempt:
                 attempts.append((span, attempt))
 
+    attempts = list(_without_broken_turns(attempts))
     faithful = [span for span, attempt in attempts if isinstance(attempt, Call) and not attempt.is_summary]
     wrappers = _spans_around(faithful, spans_by_id)
     traces_with_calls = {span.trace for span in faithful}
@@ -66,6 +67,20 @@ def read_spans(spans: list[Span]) -> Iterator[Call | Trace | ToolStatus | Unread
         is_read = is_wanted and isinstance(attempt, Call)
         if not is_read and _opts_out(attempt):  # That still holds for the calls that are read.
             yield Trace(span.trace, span.session, {OPTED_OUT: True})
+
+
+def _without_broken_turns(attempts: list[tuple[Span, Call | Unread]]) -> Iterator[tuple[Span, Call | Unread]]:
+    """Where each block of a turn may be a span, a lost one could leave a turn that announces a call and makes none."""
+    broken = {(span.trace, span.parent) for span, attempt in attempts if isinstance(attempt, Unread)}
+    for span, attempt in attempts:
+        is_doubtful = (span.trace, span.parent) in broken and conventions.may_be_one_block(span.attributes)
+        if is_doubtful and isinstance(attempt, Call):
+            logged = {"trace": span.trace, "span": span.id, "inputs": [span.input], "outputs": [span.output]}
+            if carries_opt_out(attempt):
+                logged[OPTED_OUT] = True
+            yield span, Unread("the turn may be spread over several spans, of which some cannot be read", logged)
+        else:
+            yield span, attempt
 
 
 def _opts_out(attempt: Call | Unread) -> bool:
@@ -134,6 +149,8 @@ def _call(span: Span, parent: Span | None, inputs: list[Any], outputs: list[Any]
         response = _first_recognised(outputs, recognise)
 
     call = call_of(request, response)
+    if not span.is_summary:
+        _mask_scratchpad(call.messages)
     _add_instructions(call, span, parent)
     call.tools = call.tools or take(span.parameters, "tools", "functions") or conventions.tools(attributes)
     call.fields |= {"model": conventions.model(attributes) or call.fields.get("model")} | span.fields
@@ -150,6 +167,14 @@ def _call(span: Span, parent: Span | None, inputs: list[Any], outputs: list[Any]
         if usage:
             turn.setdefault("usage", usage)
     return call
+
+
+def _mask_scratchpad(messages: list[Json]) -> None:
+    """Turns that end a request were put together by the framework. BeeAI pastes each tool's result into one."""
+    for message in reversed(messages):
+        if message.get("role") != "assistant":
+            return
+        message["weight"] = 0
 
 
 def _asks_for_json(span: Span, request: Json) -> bool:

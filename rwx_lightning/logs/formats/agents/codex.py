@@ -15,7 +15,9 @@ EVENTS = "codex_events"
 _EVENT_TYPES = ("session_meta", "response_item", "turn_context", "event_msg", "compacted")
 _CHANGES_OF_HISTORY = ("turn_aborted", "thread_rolled_back")
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
-_INJECTED_CONTEXT = re.compile(r"\s*(<(environment_context|user_instructions|turn_aborted|skill)>|# AGENTS\.md)")
+# Codex sends these in the user's role, but a rollback does not count them as turns.
+_INJECTED_TAGS = "environment_context|user_instructions|turn_aborted|skill|user_shell_command|subagent_notification"
+_INJECTED_CONTEXT = re.compile(rf"\s*(<({_INJECTED_TAGS})>|# AGENTS\.md)")
 
 
 def is_event(record: Json) -> bool:

@@ -14,6 +14,7 @@ EVENTS = "openhands_events"
 
 _RESULT_KINDS = ("ObservationEvent", "UserRejectObservation", "AgentErrorEvent")
 _TOOL_ACTIONS = ("run", "run_ipython", "read", "write", "edit", "browse", "browse_interactive", "call_tool_mcp")
+_SHOWN_WITHOUT_CALL = ("error", "run")  # The complaint about a malformed call, and the output of a user's command.
 _EVENT_ID = "event_id"  # A message's first event, by which a condensation names it.
 _SUMMARY = "summary"  # The `_EVENT_ID` of a condensation's summary.
 
@@ -119,7 +120,11 @@ class _Log:
             self.transcript.fields["tools"] = arguments.get("tools")
         elif action == "message":
             role = "assistant" if event["source"] == "agent" else "user"
-            self._append(event, {"role": role, "content": arguments["content"]})
+            self._append(event, {"role": role, "content": _with_images(arguments["content"], arguments)})
+        elif action == "run" and event["source"] == "user":
+            self._append(event, {"role": "user", "content": arguments["command"]})
+        elif event.get("observation") in _SHOWN_WITHOUT_CALL:
+            self._append(event, {"role": "user", "content": _older_result(event)["content"]})
         elif action == "condensation":
             forgotten = arguments.get("forgotten_event_ids")
             if forgotten is None:
@@ -159,9 +164,18 @@ def _result(event: Json) -> Json:
 
 def _older_result(event: Json) -> Json:
     extras = event.get("extras") or {}
-    exit_code = (extras.get("metadata") or extras).get("exit_code")
+    command = extras.get("metadata") or extras
+    text = (extras.get("outputs") or {}).get("content") or event.get("content") or ""  # A delegate has `outputs`.
+    text = command.get("prefix", "") + text + command.get("suffix", "")  # Such as the notice of a timeout.
     is_error = True if event["observation"] in ("error", "user_rejected") else None
-    return {"content": event.get("content") or ""} | _status(is_error, exit_code)
+    return {"content": _with_images(text, extras)} | _status(is_error, command.get("exit_code"))
+
+
+def _with_images(text: str, holder: Json) -> str | list[Json]:
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in holder.get("image_urls") or []]
+    if not images:
+        return text
+    return [{"type": "text", "text": text}, *images]
 
 
 def _status(is_error: bool | None, exit_code: int | None) -> Json:
