@@ -75,7 +75,7 @@ def _without_broken_turns(attempts: list[tuple[Span, Call | Unread]]) -> Iterato
     for span, attempt in attempts:
         is_doubtful = (span.trace, span.parent) in broken and conventions.may_be_one_block(span.attributes)
         if is_doubtful and isinstance(attempt, Call):
-            logged = {"trace": span.trace, "span": span.id, "inputs": [span.input], "outputs": [span.output]}
+            logged: Json = {"trace": span.trace, "span": span.id, "inputs": [span.input], "outputs": [span.output]}
             if carries_opt_out(attempt):
                 logged[OPTED_OUT] = True
             yield span, Unread("the turn may be spread over several spans, of which some cannot be read", logged)
