@@ -12,6 +12,7 @@ E hidden size.
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Hashable
 
 import numpy as np
 import torch
@@ -45,7 +46,7 @@ class DecoderPass(ABC):
         self._reads = reads  # [T]
         self._read_rows = self._tensor(np.unique(reads))  # [R]
         self._attentions: dict[tuple[AttentionKind, bool], Attention] = {}
-        self._kept: defaultdict[int, Kept] = defaultdict(Kept)  # By layer. The last is never checkpointed.
+        self._kept: defaultdict[Hashable, Kept] = defaultdict(Kept)
 
     @abstractmethod
     def _all_keys_and_values(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,10 +86,14 @@ class DecoderPass(ABC):
         is_last_layer = layer == self._decoder.config.num_hidden_layers - 1
         attention = self._attention(kind, is_last_layer, query.device)
         if not is_last_layer:
-            kept = self._kept[layer] if query.requires_grad else None
+            kept = self.kept_for(layer)
             return attention(query, key, value, scale, sinks, kept)[..., :value_size].transpose(1, 2)
         output = attention(self.keep_read(query, dim=2), key, value, scale, sinks)  # [1, H, R, D]
         return self.pad_unread(output[..., :value_size].transpose(1, 2))
+
+    def kept_for(self, part: Hashable) -> Kept:
+        """Where a part of a layer keeps its result. With no backward to come, nothing holds on to that."""
+        return self._kept[part] if torch.is_grad_enabled() else Kept()
 
     def keep_read(self, states: Tensor, dim: int) -> Tensor:
         """Only the tokens that are read: F -> R along `dim`."""

@@ -105,10 +105,18 @@ def _no_mask_on_trees(original: recurrent.Kernel, config: PretrainedConfig, *arg
     return original(config, *args, **kwargs)
 
 
+def _choices(indexer: recurrent.Kernel, group_size: int, tree_pass: TreePass | None = None, **inputs: Any) -> Any:
+    if tree_pass is None:
+        return indexer(**inputs)
+    kept = tree_pass.kept_for(indexer)
+    (chosen,) = kept.or_else(lambda: [chosen_depths(indexer, tree_pass.tree, group_size, **inputs)])
+    return chosen
+
+
 def _fit_indexers(decoder: PreTrainedModel, fittings: ExitStack) -> None:
-    over_tree = partial(chosen_depths, group_size=families.index_group_size(decoder.config))
+    group_size = families.index_group_size(decoder.config)
     for indexer in families.indexers_of(decoder):
-        fittings.enter_context(patch.object(indexer, "forward", partial(_on_tree, over_tree, indexer.forward)))
+        fittings.enter_context(patch.object(indexer, "forward", partial(_choices, indexer.forward, group_size)))
     fittings.enter_context(wrapping_function(decoder, _SPARSE_MASK, _no_mask_on_trees))
 
 

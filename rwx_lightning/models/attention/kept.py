@@ -1,4 +1,4 @@
-"""Keep an attention's result, so that activation checkpointing need not compute it a second time."""
+"""Keep an attention's or an indexer's result, so that activation checkpointing need not compute it a second time."""
 
 from collections.abc import Callable, Sequence
 
