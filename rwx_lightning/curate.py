@@ -3,6 +3,7 @@
 from typing import Any
 
 from rwx_lightning.command import command
+from rwx_lightning.command_line import CommandLine, override
 from rwx_lightning.console import show_table, tell
 from rwx_lightning.curation.advice import advice, why_nothing_is_kept
 from rwx_lightning.curation.funnel import Funnel
@@ -49,7 +50,8 @@ def main(config: dict[str, Any]) -> None:
     if about_rules:
         tell(about_rules)
     tell(f"Report: {output.report}")
-    tell(f"Next: python -m rwx_lightning.train +experiment=opsd data.path={output.kept}")
+    training = CommandLine("train", ("+experiment=opsd", override("data.path", output.kept)))
+    tell(f"Next: {training}")
 
 
 def _show(funnel: Funnel) -> None:

@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from rwx_lightning.command import command
+from rwx_lightning.command_line import override
 from rwx_lightning.console import show_counts, tell
 from rwx_lightning.corrections.collecting import CORRECTED_TURNS, Collection
 from rwx_lightning.corrections.output import REPORT, SESSIONS, write_collection
@@ -59,7 +60,7 @@ def _collect(settings: ReviewSettings) -> None:
         tell(f"WARNING: trace {trace_id}, {step}, by {annotator}: {problem}.")
     tell(f"Report: {settings.output / REPORT}")
     if has_corrections:
-        data = shlex.quote(f"data.path={sessions}")
+        data = shlex.quote(override("data.path", sessions))
         tell(f"Next: python -m rwx_lightning.train +experiment=opsd {data} (or dpo)")
 
 

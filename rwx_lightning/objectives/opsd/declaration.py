@@ -1,5 +1,6 @@
 """The method, as the commands see it."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rwx_lightning.command import FIXTURES
@@ -98,7 +99,8 @@ class OPSD(Objective):
         if settings.data.path == FIXTURES:
             return f"Next, train on your own sessions: {new_run.changed({'data.path': 'my_sessions.jsonl'})}"
         if not has_corrections:
-            judged = {"input": settings.data.path, "output": "FOLDER", "judge": "openai", "judge.model": "NAME"}
+            logs = settings.data.path if isinstance(settings.data.path, Path) else "LOGS"  # `curate` takes one path.
+            judged = {"input": logs, "output": "FOLDER", "judge": "openai", "judge.model": "NAME"}
             return f"Next, have a judge write hints: {CommandLine('curate').changed(judged)}"
         if settings.loss.kl_weight > 0 and settings.loss.imitate:
             return f"Next, train the matched baseline without corrections: {new_run.changed({'loss.lambda': 0})}"
