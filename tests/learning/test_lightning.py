@@ -44,7 +44,8 @@ def test_every_lambda_takes_the_same_steps(tmp_path):
 
 
 @pytest.mark.parametrize(("max_tokens", "passes"), [(1, 2), (10**6, 1)])
-def test_checkpointing_recomputes_unless_the_budget_has_room(tmp_path, max_tokens, passes):
+def test_checkpointing_recomputes_unless_the_budget_has_room(tmp_path, monkeypatch, max_tokens, passes):
+    monkeypatch.setattr("rwx_lightning.learning.module.verify", lambda _: None)  # The probe takes a gradient too.
     model, calls = tiny_model(), []
     model.gradient_checkpointing_enable()
     model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(torch.is_grad_enabled()))
