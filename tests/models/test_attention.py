@@ -109,7 +109,8 @@ def test_output_and_gradients(device, monkeypatch, seed, kind):
 def test_the_cuda_block_mask_on_cpu(seed, window):
     tree, queries, inputs = random_case(seed)
     mask = tree_block_mask(tree, queries, window, torch.device("cpu"))
-    output = flex_attention(*inputs, block_mask=mask, scale=0.3, enable_gqa=True)
+    output = flex_attention(*map(flex._padded, inputs), block_mask=mask, scale=0.3, enable_gqa=True)
+    output = output[:, :, : len(queries)]
     assert relative_error(output, dense_attention(tree, queries, *inputs, kind=AttentionKind(window))) < 1e-5
 
     # The uncompiled kernel reads only the mask's function. The compiled one trusts its lists of tiles.
@@ -144,6 +145,21 @@ def test_the_cuda_route_may_compile_more_variants_than_the_default(monkeypatch):
     FlexAttention(tree, queries, None, None, torch.device("cpu"))(*inputs, 0.3, None)
     assert limits == [64]
     assert torch._dynamo.config.recompile_limit < 64
+
+
+def test_the_cuda_route_compiles_once_for_the_probe_and_once_for_all_other_trees(monkeypatch):
+    graphs = []
+    counted = torch.compile(flex_attention, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr(flex, "_kernel", lambda: counted)
+    torch.compiler.reset()
+    for tokens, targets in [(24, 10), (900, 400), (400, 1), (100, 20), (385, 128)]:
+        tree = build_tree([Span(np.arange(tokens, dtype=np.int32), tokens - targets, tokens)])
+        states = torch.randn(1, len(tree), 2, 16).transpose(1, 2)
+        for queries in (np.arange(len(tree)), tree.reads):
+            attention = FlexAttention(tree, queries, None, None, torch.device("cpu"))
+            with torch.no_grad():
+                attention(states[:, :, queries], states, states, 0.3, None)
+    assert len(graphs) == 2
 
 
 def test_the_cuda_route_with_a_window_a_cap_and_sinks(monkeypatch):

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 from torch.compiler import config as compiler_config
 from torch.nn.attention.flex_attention import AuxRequest, BlockMask, flex_attention
+from torch.nn.functional import pad
 
 from rwx_lightning.batching.plan import Indices
 from rwx_lightning.batching.tree import Tree
@@ -27,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 TILE = 128
 
-# The student, the teacher and the last layer, each with one tile or several, are more variants than the default allows.
+# Each kind of layer has four variants, and a process may run several models. The default allows only eight.
 _MAX_COMPILED_VARIANTS = 64
 
 # With larger heads, the kernel's default blocks overflow the 99 KB of shared memory of sm_86, sm_89 and sm_120.
@@ -59,9 +60,7 @@ class FlexAttention:
         with compiler_config.patch(recompile_limit=_MAX_COMPILED_VARIANTS):  # type: ignore[attr-defined]
             output: Tensor
             output, extras = _kernel()(
-                query,
-                key,
-                value,
+                *map(_padded, (query, key, value)),
                 score_mod=self._score_mod,
                 block_mask=self._mask,
                 scale=scale,
@@ -69,10 +68,12 @@ class FlexAttention:
                 kernel_options=_kernel_options(query),
                 return_aux=AuxRequest(lse=sinks is not None),
             )
+        queries = query.shape[2]
+        output = output[:, :, :queries]
         if sinks is None:
             return output
         # A sink is a key with no value, so it only shrinks the share of the softmax that the real keys hold.
-        share_of_keys = torch.sigmoid(extras.lse - sinks[:, None])  # [1, H, Q]
+        share_of_keys = torch.sigmoid(extras.lse[:, :, :queries] - sinks[:, None])  # [1, H, Q]
         return output * share_of_keys.to(output.dtype)[..., None]
 
 
@@ -125,14 +126,24 @@ def tree_block_mask(tree: Tree, queries: Indices, window: int | None, device: to
         whole_tiles,
         BLOCK_SIZE=TILE,
         mask_mod=sees_nearby if window else sees,
-        seq_lengths=(len(queries), len(tree)),
+        seq_lengths=(len(query_at), len(end_of)),
     )
 
 
+def _padding_for(tokens: int) -> int:
+    """Up to whole tiles, and at least two. The compiler would make another variant for each size that is 1."""
+    return max(-tokens % TILE, 2 * TILE - tokens)
+
+
+def _padded(states: Tensor) -> Tensor:
+    """[1, heads, tokens, D], in whole tiles. It is always stored token by token, so that one variant fits all."""
+    by_token = pad(states.transpose(1, 2), (0, 0, 0, 0, 0, _padding_for(states.shape[2])))
+    return by_token.contiguous().transpose(1, 2)
+
+
 def _in_tiles(values: Indices, padding: int, device: torch.device) -> Tensor:
-    """`values` in rows of `TILE`, with the last row filled up by `padding`."""
-    missing = -len(values) % TILE
-    padded = np.pad(values, (0, missing), constant_values=padding)
+    """`values` in rows of `TILE`, filled up by `padding`."""
+    padded = np.pad(values, (0, _padding_for(len(values))), constant_values=padding)
     return torch.tensor(padded.reshape(-1, TILE), dtype=torch.int32, device=device)
 
 
@@ -146,7 +157,9 @@ def _listed(is_chosen: Tensor) -> tuple[Tensor, Tensor]:
 
 @cache
 def _kernel() -> Callable[..., Any]:
-    _log.info("Compiling attention with Triton, which needs a C compiler. The first few steps are slower for it.")
+    _log.info(
+        "Compiling attention with Triton, which needs a C compiler. This slows the first step."
+    )
     # Uncompiled, FlexAttention builds the tokens-by-tokens scores. `fullgraph` makes that an error instead.
     return torch.compile(flex_attention, fullgraph=True)
 
