@@ -22,7 +22,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     | {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 256}
     | {"linear_num_key_heads": 4, "linear_num_value_heads": 4},
     "narrow GLM-5": {"model_type": "glm_moe_dsa", "vocab_size": 49_216, "hidden_size": 192, "intermediate_size": 384}
-    | {"num_attention_heads": 1, "num_key_value_heads": 1, "q_lora_rank": 64, "kv_lora_rank": 32, "index_n_heads": 2}
+    | {"num_attention_heads": 1, "num_key_value_heads": 1, "q_lora_rank": 64, "kv_lora_rank": 32, "index_n_heads": 4}
     | {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "first_k_dense_replace": 1},
 }
 LORA_RANK = 16
@@ -67,8 +67,8 @@ SUITES = {
         "reasoning": Case("retail_reasoning", _PAIR, sessions=2, template="qwen3"),
         "retail_12_layers": replace(_AS_USERS_TRAIN, sessions=8),
         "airline_12_layers": replace(_AS_USERS_TRAIN, workload="airline", sessions=8),
-        "qwen3_5": replace(_FORKING, shape="narrow Qwen3.5", template="qwen3_5_think", sessions=6),
-        "glm5": replace(_FORKING, shape="narrow GLM-5", template="glm5_2", sessions=3),
+        "qwen3_5": replace(_FORKING, shape="narrow Qwen3.5", template="qwen3_5_think", sessions=4),
+        "glm5": replace(_FORKING, shape="narrow GLM-5", template="glm5_2", sessions=1),
         "budget_32768": Case("retail", ("ours",), max_tokens=32_768),
         "budget_16384": Case("retail", ("ours",), max_tokens=16_384),
     },
