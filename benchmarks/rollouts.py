@@ -115,7 +115,7 @@ def timed(agent: Any, trials: list[Trial], settings: EvaluateSettings) -> tuple[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--tasks", type=int, default=24)
+    parser.add_argument("--tasks", type=int, default=16)
     parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
     overrides = [
