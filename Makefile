@@ -17,7 +17,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(BIN)/mypy
+	nice $(BIN)/mypy
 
 pytest: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal

@@ -157,9 +157,7 @@ def _listed(is_chosen: Tensor) -> tuple[Tensor, Tensor]:
 
 @cache
 def _kernel() -> Callable[..., Any]:
-    _log.info(
-        "Compiling attention with Triton, which needs a C compiler. This slows the first step."
-    )
+    _log.info("Compiling attention with Triton, which needs a C compiler. This slows the first step.")
     # Uncompiled, FlexAttention builds the tokens-by-tokens scores. `fullgraph` makes that an error instead.
     return torch.compile(flex_attention, fullgraph=True)
 
