@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 from contextlib import nullcontext
@@ -14,6 +15,10 @@ from tests.samples import tiny_model, tiny_tokenizer, write
 from tests.servers import serving
 
 torch.set_num_threads(1)  # The tests run in parallel, on tensors too small to split.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imported libraries need not be searched for garbage again and again.
 
 
 @pytest.fixture(scope="session", autouse=True)
