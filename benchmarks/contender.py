@@ -17,14 +17,14 @@ CONTENDERS = {
     "ours": ours.step,
     "A": peers.strongest,
     "sft": peers.sft,
-    "plain_sft": peers.sft,
+    "plain_sft": peers.plain_sft,
     "sft_packed": partial(peers.sft, packing=True),
     "sdft": peers.sdft,
 }
 
 
 def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
-    if contender == "plain_sft":  # As in TRL's own copy of the template, which keeps history, a session is one row.
+    if contender == "plain_sft":  # TRL trains under its own copy of the template.
         case = replace(case, template=f"{case.template}_training")
     tokenizer, model = workloads.build_tokenizer(case, folder), build_model(case)
     with tempfile.TemporaryDirectory() as scratch:

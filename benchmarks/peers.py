@@ -112,8 +112,21 @@ def _one_step(kind: type[Trainer], config: type, case: Case, model: PeftModel, d
 
 def sft(case: Case, model: PeftModel, data: SessionDataModule, packing: bool = False) -> dict[str, float]:
     """C, and the first half of B: `SFTTrainer` on the successful sessions, each ending at its last target."""
+    return _sft_step(case, model, data, _passes([turn for turn in _turns(data) if not turn.teacher]), packing)
+
+
+def plain_sft(case: Case, model: PeftModel, data: SessionDataModule) -> dict[str, float]:
+    """One row a session, even where the template served each turn another history: the row of its last turn."""
+    (batch,) = data.train_dataloader()
+    imitated = [[turn for turn in segment.turns if not turn.teacher] for segment in batch.segments]
+    return _sft_step(case, model, data, [_passes(turns)[-1] for turns in imitated if turns], packing=False)
+
+
+def _sft_step(
+    case: Case, model: PeftModel, data: SessionDataModule, passes: list[list[Turn]], packing: bool
+) -> dict[str, float]:
     rows = []
-    for group in _passes([turn for turn in _turns(data) if not turn.teacher]):
+    for group in passes:
         tokens = group[-1].student.path[: group[-1].student.stop]
         labels = np.full(len(tokens), -100)
         for turn in group:

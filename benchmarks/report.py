@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 Json = dict[str, Any]
 
+_TITLE = "{shape}, {layers} layers, {workload}. Sessions in the step: {sessions}"
 _LABELS = {"ours": "ours: RFT + OPSD", "A": "A: TRL's kernels", "B": "B: SFT + SDFT trainers", "C": "C: SFT alone"}
 
 
@@ -58,17 +59,22 @@ def tables(results: Json) -> str:
     return "\n\n".join(parts + [_table(["Preparation", "Figures"], prepared)] * bool(prepared))
 
 
+def _is_drawn(case: Json) -> bool:
+    """The default recipe on real sessions."""
+    return bool(case.get("is_default_recipe")) and not case["workload"].startswith("unrelated")
+
+
 def draw(results: Json, path: Path) -> None:
-    steps = {name: seconds(step) for name, step in results["steps"].items() if "sft" in step}
+    steps = {name: seconds(step) for name, step in results["steps"].items() if _is_drawn(step["case"])}
     if not steps:
         return
-    figure = Figure(figsize=(7.5, 1.9 * len(steps)), layout="constrained")
+    figure = Figure(figsize=(7.5, 1.3 * len(steps)), layout="constrained")
     for axes, (name, times) in zip(figure.subplots(len(steps), squeeze=False)[:, 0], steps.items(), strict=True):
         colours = ["#0b7a75" if who == "ours" else "#a8adb3" for who in times]
         bars = axes.barh([_LABELS[who] for who in times], list(times.values()), color=colours)
         ratios = ["" if who == "ours" else f", {time / times['ours']:.2f}x ours" for who, time in times.items()]
         axes.bar_label(bars, [f"{t:.0f} s{ratio}" for t, ratio in zip(times.values(), ratios, strict=True)], padding=4)
-        axes.set_title(f"One step on {name}: {results['steps'][name]['case']['sessions']} sessions", loc="left")
+        axes.set_title(_TITLE.format(**results["steps"][name]["case"]), loc="left")
         axes.set(xticks=[], xlim=(0, 1.3 * max(times.values())))
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)

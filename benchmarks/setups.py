@@ -69,6 +69,7 @@ SUITES = {
         "airline_12_layers": replace(_AS_USERS_TRAIN, workload="airline", sessions=8),
         "qwen3_5": replace(_FORKING, shape="narrow Qwen3.5", template="qwen3_5_think", sessions=4),
         "glm5": replace(_FORKING, shape="narrow GLM-5", template="glm5_2", sessions=1),
+        "memory": replace(_AS_USERS_TRAIN, workload="unrelated_8000", sessions=1, max_tokens=8192),
         "budget_32768": Case("retail", ("ours",), max_tokens=32_768),
         "budget_16384": Case("retail", ("ours",), max_tokens=16_384),
     },
