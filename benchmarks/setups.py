@@ -65,7 +65,7 @@ SUITES = {
         "long": Case("unrelated_16000", _PAIR, sessions=1, checkpointing=True, max_tokens=16_384),
         "personal": Case("retail_personal", _PAIR, sessions=4),
         "reasoning": Case("retail_reasoning", _PAIR, sessions=2, template="qwen3"),
-        "retail_12_layers": replace(_AS_USERS_TRAIN, sessions=8),
+        "retail_12_layers": _AS_USERS_TRAIN,
         "airline_12_layers": replace(_AS_USERS_TRAIN, workload="airline", sessions=8),
         "qwen3_5": replace(_FORKING, shape="narrow Qwen3.5", template="qwen3_5_think", sessions=4),
         "glm5": replace(_FORKING, shape="narrow GLM-5", template="glm5_2", sessions=1),

@@ -56,39 +56,47 @@ def _fused_forward(layer: lora.Linear, inputs: Tensor) -> Tensor:
     if torch.is_autocast_enabled(inputs.device.type):
         dtype = torch.get_autocast_dtype(inputs.device.type)
     bias = None if base.bias is None else base.bias.to(dtype)
-    output: Tensor = _LoraLinear.apply(
-        inputs.to(dtype), base.weight.to(dtype), bias, lora_a.to(dtype), lora_b.to(dtype)
-    )
-    return output
+    return _lora_linear(inputs.to(dtype), base.weight.to(dtype), bias, lora_a.to(dtype), lora_b.to(dtype))
+
+
+def _lora_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, lora_a: Tensor, lora_b: Tensor) -> Tensor:
+    """[..., I], [O, I], [O], [R, I], [O, R] -> [..., O]"""
+    rows = inputs.flatten(0, -2)  # [N, I]
+    output: Tensor = _LoraLinear.apply(rows, weight, bias, lora_a, lora_b)
+    _add_frozen_term(output, rows, weight)
+    return output.unflatten(0, inputs.shape[:-1])
+
+
+def _add_frozen_term(output: Tensor, rows: Tensor, weight: Tensor) -> None:
+    """This goes last, for two reasons.
+
+    Added to a product already rounded to 16 bits, the adapter's small term would be rounded away. And activation
+    checkpointing stops once all is saved for the backward, so it never repeats this product for a layer's last matrix.
+    """
+    output.detach().addmm_(rows.detach(), weight.T)
 
 
 class _LoraLinear(torch.autograd.Function):
-    """Computes `inputs @ (weight + lora_b @ lora_a).T + bias`, where `weight` and `bias` are frozen."""
+    """`rows @ (weight + lora_b @ lora_a).T + bias`, where `weight` and `bias` are frozen.
+
+    The backward is that of the whole. The forward leaves the term of `weight` to `_add_frozen_term`.
+    """
 
     @staticmethod
-    def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, lora_a: Tensor, lora_b: Tensor
-    ) -> Tensor:
-        """[..., I], [O, I], [O], [R, I], [O, R] -> [..., O]"""
-        rows = inputs.flatten(0, -2)  # [N, I]
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, lora_a: Tensor, lora_b: Tensor) -> Tensor:
+        """[N, I], [O, I], [O], [R, I], [O, R] -> [N, O]"""
         low_rank = rows @ lora_a.T  # [N, R]
-        # The small term goes first. Added to a product already rounded to 16 bits, it would be rounded away.
-        output = nn.functional.linear(low_rank.view(*inputs.shape[:-1], -1), lora_b, bias)  # [..., O]
-        output_rows = output.view(-1, len(lora_b))  # [N, O]
-        output_rows.addmm_(rows, weight.T)
-        ctx.save_for_backward(inputs, weight, lora_a, lora_b, low_rank)
-        return output
+        ctx.save_for_backward(rows, weight, lora_a, lora_b, low_rank)
+        return nn.functional.linear(low_rank, lora_b, bias)
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weight, lora_a, lora_b, low_rank = ctx.saved_tensors
-        d_output = d_output.flatten(0, -2)  # [N, O]
+        rows, weight, lora_a, lora_b, low_rank = ctx.saved_tensors
         d_low_rank = d_output @ lora_b  # [N, R]
-        d_inputs = None
+        d_rows = None
         if ctx.needs_input_grad[0]:
             d_rows = d_output @ weight  # [N, I]
             d_rows.addmm_(d_low_rank, lora_a)
-            d_inputs = d_rows.view(inputs.shape)
-        d_lora_a = d_low_rank.T @ inputs.flatten(0, -2)  # [R, I]
+        d_lora_a = d_low_rank.T @ rows  # [R, I]
         d_lora_b = d_output.T @ low_rank  # [O, R]
-        return d_inputs, None, None, d_lora_a, d_lora_b
+        return d_rows, None, None, d_lora_a, d_lora_b

@@ -1,5 +1,7 @@
 """Each model is trained exactly, on trees or on rows, or is refused before the first step."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from transformers import AutoModelForCausalLM, Gemma3Config
 
 from rwx_lightning import InputError
 from rwx_lightning.batching.tree import build_tree
-from rwx_lightning.models import families
+from rwx_lightning.models import families, lora
 from rwx_lightning.models.adapters import adapted
 from rwx_lightning.models.attention import cpu
 from rwx_lightning.models.backbone import Backbone
@@ -115,6 +117,18 @@ def test_activation_checkpointing_does_not_attend_again(monkeypatch):
     with backbone.fitted():
         hidden.square().sum().backward()
     assert model.model.layers[0].self_attn.q_proj.weight.grad.any()
+
+
+def test_activation_checkpointing_does_not_repeat_a_layers_last_product(monkeypatch):
+    model = tiny_model(lora=True)
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    backbone = Backbone(model.train())
+    hidden = backbone.states(build_tree([Span(np.arange(9, dtype=np.int32), 1, 9)]))
+    repeated = Mock(wraps=lora._add_frozen_term)
+    monkeypatch.setattr(lora, "_add_frozen_term", repeated)
+    with backbone.fitted():
+        hidden.square().sum().backward()
+    assert repeated.call_count == 6  # Of the first layer's seven matrices. The last layer is not checkpointed.
 
 
 def test_an_unknown_cap_on_logits_is_refused(tmp_path):

@@ -12,7 +12,7 @@ from rwx_lightning import OPSDModule
 from rwx_lightning.batching.micro_batch import micro_batch
 from rwx_lightning.learning import chunks, per_token
 from rwx_lightning.models.backbone import Backbone
-from rwx_lightning.models.lora import _LoraLinear
+from rwx_lightning.models.lora import _lora_linear
 from rwx_lightning.objectives.opsd import module as opsd
 from tests import reference
 from tests.harness import POST_DATA, POST_LOSS, assert_exact, fit, prepared, quiet_trainer, relative_error
@@ -244,6 +244,6 @@ def test_a_small_lora_update_survives_bfloat16():
     torch.manual_seed(0)
     x, weight, a, b = torch.randn(512, 64), torch.randn(64, 64), torch.randn(4, 64), 2e-4 * torch.randn(64, 4)
     x, weight, a, b = (tensor.bfloat16() for tensor in (x, weight, a, b))
-    change = (_LoraLinear.apply(x, weight, None, a, b) - _LoraLinear.apply(x, weight, None, a, 0 * b)).float()
+    change = (_lora_linear(x, weight, None, a, b) - _lora_linear(x, weight, None, a, 0 * b)).float()
     wanted = x.float() @ (b.float() @ a.float()).T
     assert float((change * wanted).sum() / wanted.square().sum()) == pytest.approx(1, abs=0.1)
