@@ -93,6 +93,7 @@ def _try_backward(backbone: Backbone, turns: list[Turn]) -> None:
         return
     if backbone.mesh.is_sharded:  # FSDP takes gradients only in a whole step.
         return
+    torch.clear_autocast_cache()  # Its copies of the weights were made without gradients.
     with torch.enable_grad():
         total = backbone.states(backbone.micro_batch([Segment("", turns)]).student).sum()
     with backbone.fitted(), torch.autocast(total.device.type, enabled=False):
