@@ -8,7 +8,7 @@ from rwx_lightning.errors import InputError
 from rwx_lightning.files import whole_file
 from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.settings.common import validated
-from rwx_lightning.settings.training import ExportSettings
+from rwx_lightning.settings.exporting import ExportSettings
 
 
 @command("export")

@@ -6,7 +6,7 @@ from rwx_lightning.command import command
 from rwx_lightning.errors import InputError
 from rwx_lightning.objectives import objective_named
 from rwx_lightning.settings.common import validated
-from rwx_lightning.settings.training import PreviewSettings
+from rwx_lightning.settings.previewing import PreviewSettings
 from rwx_lightning.tokenizing.sources import require_files
 
 

@@ -10,7 +10,7 @@ from rwx_lightning.models import loading
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.families import experts_per_token, is_stacked_by_expert, text_decoder
 from rwx_lightning.reports.page import Table
-from rwx_lightning.settings.training import PreviewSettings
+from rwx_lightning.settings.previewing import PreviewSettings
 
 _SAMPLED_STEPS = 24
 _OPERATIONS_PER_WEIGHT = 2  # A multiplication and an addition.

@@ -10,7 +10,7 @@ from rwx_lightning.previewing.terminal import show_session
 from rwx_lightning.privacy.for_training import CHOICES, HOLDS_PERSONAL_DATA
 from rwx_lightning.routing.turns import NO_OUTCOME
 from rwx_lightning.running.assembly import build_data
-from rwx_lightning.settings.training import PreviewSettings
+from rwx_lightning.settings.previewing import PreviewSettings
 from rwx_lightning.tokenizing.preparation import DataReport
 
 

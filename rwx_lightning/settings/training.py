@@ -295,24 +295,6 @@ class TrainSettings(Settings):
     checkpoint: CheckpointSettings
 
 
-class PreviewSettings(TrainSettings):
-    """`preview` takes a training run's settings, and these."""
-
-    html: UserPath | None
-    session: str | None
-    gpu_tflops: float = Field(gt=0)
-
-
-class ExportSettings(Settings):
-    """All of conf/export.yaml."""
-
-    run_dir: UserPath
-    output: UserPath
-    checkpoint: PositiveInt | UserPath | None
-    format: Literal["merged", "adapter"]
-    dtype: Literal["float32", "bfloat16"]
-
-
 class DashboardSettings(Settings):
     """All of conf/dashboard.yaml."""
 
