@@ -15,18 +15,16 @@ from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.models import adapters, frozen, loading
 from rwx_lightning.run_folder import Row
 from rwx_lightning.running.card import model_card
+from rwx_lightning.running.checkpoint_files import read_checkpoint
 from rwx_lightning.settings.common import validated
 from rwx_lightning.settings.training import PeftSettings
-from rwx_lightning.versions import checkpoint_version
 
 _PROCESSOR_FILES = ("preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")
 
 
 def export(path: Path, history: list[Row], output: Path, *, merge: bool, dtype: str = "float32") -> None:
     """`history` is the run's metrics, for the card. Without an adapter there is nothing to `merge`."""
-    with blaming(f"checkpoint: cannot read {path}", "name one that `train` wrote"):
-        checkpoint = torch.load(path, "cpu", weights_only=True, mmap=True)
-    checkpoint_version(checkpoint, "checkpoint")
+    checkpoint = read_checkpoint(path)
     with blaming(f"checkpoint: cannot read the settings in {path}", "export it with the version that wrote it"):
         run = checkpoint["run"]
         peft = validated(PeftSettings, **run["config"]["peft"])
