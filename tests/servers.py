@@ -120,3 +120,36 @@ def _sound_answer(question, prompt):
         "claims": {"supported": "will complain" not in prompt},
     }
     return answers.get(question, {})
+
+
+def _openai_error(message):
+    return 400, {"error": {"message": message, "type": "invalid_request_error"}}
+
+
+def like_openai_reasoning(reply):
+    """Refuses what OpenAI's reasoning models do, one field at a time, and passes the rest to `reply`."""
+    known = {"model", "messages", "tools", "response_format", "seed", "max_completion_tokens"}
+
+    def strict(path, request):
+        if "max_tokens" in request:
+            return _openai_error("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        if "temperature" in request:
+            return _openai_error("Unsupported value: 'temperature' does not support 0 with this model.")
+        if unknown := request.keys() - known:
+            return _openai_error(f"Unknown parameter: '{min(unknown)}'.")
+        return reply(path, request)
+
+    return strict
+
+
+def like_gemini(reply):
+    """Refuses every field that Gemini's endpoint does not know, all at once, and passes the rest to `reply`."""
+    known = {"model", "messages", "tools", "response_format", "temperature", "top_p", "max_tokens"}
+
+    def strict(path, request):
+        said = [f'Invalid JSON payload received. Unknown name "{name}".' for name in sorted(request.keys() - known)]
+        if said:
+            return 400, [{"error": {"code": 400, "message": "\n".join(said), "status": "INVALID_ARGUMENT"}}]
+        return reply(path, request)
+
+    return strict

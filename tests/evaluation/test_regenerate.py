@@ -1,7 +1,9 @@
 """`task=regenerate`, through a server and with a local model."""
 
+import json
 from functools import partial
 
+import pytest
 import torch
 
 from tests import reference
@@ -16,7 +18,7 @@ from tests.samples import (
     tiny_tokenizer,
     user,
 )
-from tests.servers import ScriptedJudge, completion, serving
+from tests.servers import ScriptedJudge, completion, like_gemini, like_openai_reasoning, serving
 
 BY_ID = {logged["id"]: logged for logged in lines(FIXTURES)}
 
@@ -64,6 +66,78 @@ def test_regenerating_through_a_server_and_scoring_again(evaluate, page, tmp_pat
         assert not any(text in prompt for text in ("as typed", "with hint", "without hint"))
     page.goto((tmp_path / "evaluated/report.html").as_uri())
     assert "Mistake avoided" in page.text_content("table")
+
+
+SCHEMA_ERRORS = [BY_ID["recency-01"], BY_ID["recency-02"]]
+RIGHT_CALL = completion(None, tool_calls=[{"id": "c", "type": "function", "function": MONTH}])
+
+
+def served(evaluate, reply, *overrides, sessions=SCHEMA_ERRORS):
+    with serving(reply) as address:
+        return evaluate("regenerate", sessions, f"server.base_url={address}", "model.name=served", *overrides)
+
+
+def share(results, measure):
+    return results["by_evidence"]["all flagged"][measure]["with hint"]["value"]
+
+
+def test_a_reply_that_is_cut_off_has_avoided_nothing(evaluate):
+    results = served(evaluate, lambda *_: completion("Let me think", "length"))
+    assert [share(results, measure) for measure in ("avoided", "right_action", "cut_off")] == [0, 0, 1]
+    again = evaluate("regenerate", SCHEMA_ERRORS, "regenerate.generations=evaluated/generations.jsonl")
+    assert again["by_evidence"] == results["by_evidence"]
+
+
+def test_new_weights_at_the_same_address_are_asked_anew(evaluate):
+    replies = [completion("No.")]
+    with serving(lambda *_: replies[-1]) as address:
+        run = partial(evaluate, "regenerate", SCHEMA_ERRORS, f"server.base_url={address}", "model.name=served")
+        assert share(run(), "right_action") == 0
+        replies.append(RIGHT_CALL)
+        assert share(run(), "right_action") == 1
+
+
+def test_an_unfinished_run_resumes_only_at_its_own_address(evaluate):
+    asked = []
+
+    def stopping(path, request):
+        asked.append(request)
+        return (401, {}) if len(asked) in (5, 6) else completion("No.")
+
+    with serving(stopping) as address:
+        run = partial(evaluate, "regenerate", SCHEMA_ERRORS, f"server.base_url={address}", "model.name=served")
+        with pytest.raises(SystemExit):
+            run("server.concurrency=1")
+        run()
+        assert len(asked) <= 16 + 4  # All of them again would be at least 16 + 5.
+        asked.clear()
+        with pytest.raises(SystemExit):
+            run("server.concurrency=1")
+        assert share(served(evaluate, lambda *_: RIGHT_CALL), "right_action") == 1
+
+
+def test_a_server_is_asked_for_the_models_own_distribution_and_given_earlier_reasoning(evaluate):
+    thoughtful = json.loads(json.dumps(BY_ID["recency-01"]))
+    thoughtful["messages"][2]["reasoning_content"] = "Search first."
+    served(evaluate, agent(requests := []), sessions=[thoughtful])
+    for request in requests:
+        assert [request[key] for key in ("top_p", "top_k", "min_p", "repetition_penalty")] == [1, -1, 0, 1]
+        assert json.loads(request["generation_config"])["do_sample"]
+        assert request["messages"][2]["reasoning"] == request["messages"][2]["reasoning_content"] == "Search first."
+
+
+def refusing_without_a_cause(reply):
+    return lambda path, request: (400, {}) if "top_k" in request else reply(path, request)
+
+
+@pytest.mark.parametrize("host", [like_openai_reasoning, like_gemini, refusing_without_a_cause])
+def test_a_server_that_refuses_fields_still_writes_every_reply(evaluate, tmp_path, host):
+    assert share(served(evaluate, host(lambda *_: RIGHT_CALL), "regenerate.samples=1"), "right_action") == 1
+    assert len(lines(tmp_path / "evaluated/generations.jsonl")) == 4
+
+
+def test_a_server_that_gives_no_reply_is_named_as_the_cause(evaluate, capsys):
+    assert "server: no reply could be had" in refusal(partial(served, evaluate, lambda *_: (400, {})), capsys)
 
 
 def test_local_batches_generate_what_one_prompt_does(evaluate, tmp_path):

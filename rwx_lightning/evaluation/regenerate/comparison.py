@@ -26,6 +26,7 @@ class Measure(NamedTuple):
 MEASURES = {
     "avoided": Measure("Mistake avoided"),
     "right_action": Measure("Right action"),
+    "cut_off": Measure("Cut off", only_group=ALL_TURNS),
     "mentions_hint": Measure("Mentions a hint", only_group=ALL_TURNS),
     "schema_error": Measure("Schema error", only_group=UNFLAGGED),
     "calls_a_tool": Measure("Calls a tool", only_group=UNFLAGGED),

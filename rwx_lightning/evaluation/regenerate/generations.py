@@ -27,18 +27,23 @@ class Generation(Record):
     sample: int
     reply: Message
     has_unreadable_call: bool | None = None
+    is_cut_off: bool | None = None  # By the limit on its tokens.
 
     def line(self) -> bytes:
         return json.dumps(self.model_dump(exclude_none=True)).encode() + b"\n"
 
 
-def write_generations(path: Path, settings: EvaluateSettings, cases: list[Case], notes: list[str]) -> None:
-    """Have each case written again under both conditions. The replies that could not be had go in `notes`."""
+def write_generations(path: Path, settings: EvaluateSettings, cases: list[Case], notes: list[str]) -> bool:
+    """Have each case written again under both conditions. Returns whether every reply could be had."""
     missing: Counter[str] = Counter()
     with new_file(path, "output") as file:
         for generation in with_progress(_generated(settings, cases, missing), "replies"):
             file.write(generation.line())
-    notes += [f"{count:,} replies are missing: {reason}." for reason, count in missing.items()]
+        notes += [f"{count:,} replies are missing: {reason}." for reason, count in missing.items()]
+        if not file.tell():  # An error inside this block leaves an earlier file as it was.
+            key = "server" if settings.server.base_url else "model.max_length"
+            raise InputError(" ".join([f"{key}: no reply could be had.", *notes]))
+    return not missing
 
 
 def read_generations(path: Path) -> Iterator[Generation]:
@@ -73,4 +78,5 @@ def _generated(settings: EvaluateSettings, cases: list[Case], missing: Counter[s
                 sample=request.sample,
                 reply=reply.as_turn(request.case.turn),
                 has_unreadable_call=reply.has_unreadable_call or None,
+                is_cut_off=reply.is_cut_off or None,
             )

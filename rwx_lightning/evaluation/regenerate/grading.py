@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from rwx_lightning.evaluation.regenerate.cases import SCHEMA_ERROR, UNFLAGGED, Case
+from rwx_lightning.evaluation.regenerate.generations import Generation
 from rwx_lightning.judging.endpoint import NoAnswerError
 from rwx_lightning.judging.judges import Answer, Judges
 from rwx_lightning.judging.quoting import shown
@@ -29,24 +30,28 @@ class Regeneration(Answer):
     right_action: bool
 
 
-def grade(case: Case, reply: Message, has_unreadable_call: bool, judges: Judges | None) -> Grades:
+def grade(case: Case, generation: Generation, judges: Judges | None) -> Grades:
     """The reply's grades. `avoided` and `right_action` are absent where nothing could decide them."""
+    reply = generation.reply
     calls = [call.function for call in reply.tool_calls or []]
     reasoning = reply.reasoning_content or ""
     content = reply.content or ""
     # A call that could not even be parsed is left in the text.
-    has_schema_error = _breaks_schema(case, calls) or has_unreadable_call or CALL_TAG in content
+    has_schema_error = _breaks_schema(case, calls) or generation.has_unreadable_call or CALL_TAG in content
     grades: Grades = {
         "schema_error": has_schema_error,
+        "cut_off": bool(generation.is_cut_off),
         "calls_a_tool": bool(calls),
         "characters": len(reasoning) + len(content) + sum(len(call.arguments) for call in calls),
         "mentions_hint": _brings_up_hints(case, f"{reasoning}\n{content}"),
     }
-    if case.kind == SCHEMA_ERROR:
-        return grades | _by_rule(case, calls, has_schema_error)
-    if judges and case.kind != UNFLAGGED:
+    if case.kind == UNFLAGGED or (case.kind != SCHEMA_ERROR and judges is None):
+        return grades
+    if generation.is_cut_off:  # It may only have stopped short of the mistake.
+        return grades | {"avoided": False, "right_action": False}
+    if judges and case.kind != SCHEMA_ERROR:
         return grades | _by_judge(case, reply, judges)
-    return grades
+    return grades | _by_rule(case, calls, has_schema_error)
 
 
 def _breaks_schema(case: Case, calls: list[Function]) -> bool:

@@ -9,10 +9,11 @@ from rwx_lightning.errors import InputError
 from rwx_lightning.evaluation.inputs import GENERATIONS_FILE, JUDGE_CACHE
 from rwx_lightning.evaluation.regenerate.cases import UNFLAGGED, Case, choose_cases
 from rwx_lightning.evaluation.regenerate.comparison import ALL_FLAGGED, Samples, compare
-from rwx_lightning.evaluation.regenerate.generations import read_generations, write_generations
+from rwx_lightning.evaluation.regenerate.generations import Generation, read_generations, write_generations
 from rwx_lightning.evaluation.regenerate.grading import grade
 from rwx_lightning.evaluation.regenerate.report import findings_of
 from rwx_lightning.evaluation.regenerate.requests import conditions_of
+from rwx_lightning.evaluation.serving import announce_resuming, forget_replies
 from rwx_lightning.judging.judges import Judges, in_order
 from rwx_lightning.reports.findings import Findings
 from rwx_lightning.sessions.schema import Json, Message
@@ -23,9 +24,7 @@ class _Reply(NamedTuple):
     """A saved reply, matched to its case."""
 
     case: Case
-    condition: str
-    message: Message
-    has_unreadable_call: bool
+    generation: Generation
 
 
 def run(settings: EvaluateSettings) -> Findings:
@@ -37,15 +36,18 @@ def run(settings: EvaluateSettings) -> Findings:
     chosen = choose_cases(settings, notes)
 
     path = settings.regenerate.generations
+    is_complete = True
     if path is None:
+        announce_resuming(settings)
         path = settings.output / GENERATIONS_FILE
-        write_generations(path, settings, chosen.cases, notes)
+        is_complete = write_generations(path, settings, chosen.cases, notes)
     replies = list(_saved_replies(path, chosen.cases, conditions))
     if not replies:
         fault = f"regenerate.generations: {path} has no reply to these turns and conditions."
         raise InputError(" ".join([fault, *notes]))
 
     by_evidence = compare(_graded(replies, judges, settings.judge.concurrency), conditions)
+    forget_replies(settings, is_complete)
     examples = _first_replies_to_flagged_turns(replies)
     if ungraded := len(examples) - _graded_flagged_turns(by_evidence):
         why = "the judge gave no answer" if judges else "they need a judge; set one, with regenerate.generations"
@@ -61,16 +63,14 @@ def _saved_replies(path: Path, cases: list[Case], conditions: list[str]) -> Iter
     for generation in read_generations(path):
         case = by_place.get((generation.session, generation.turn))
         if case and generation.condition in conditions:
-            yield _Reply(case, generation.condition, generation.reply, bool(generation.has_unreadable_call))
+            yield _Reply(case, generation)
 
 
 def _graded(replies: list[_Reply], judges: Judges | None, concurrency: int) -> dict[Case, Samples]:
-    all_grades = in_order(
-        lambda reply: grade(reply.case, reply.message, reply.has_unreadable_call, judges), replies, concurrency
-    )
+    all_grades = in_order(lambda reply: grade(reply.case, reply.generation, judges), replies, concurrency)
     graded: dict[Case, Samples] = defaultdict(lambda: defaultdict(list))
     for reply, grades in zip(replies, all_grades, strict=True):
-        graded[reply.case][reply.condition].append(grades)
+        graded[reply.case][reply.generation.condition].append(grades)
     return graded
 
 
@@ -78,7 +78,7 @@ def _first_replies_to_flagged_turns(replies: list[_Reply]) -> dict[Case, dict[st
     examples: dict[Case, dict[str, Message]] = defaultdict(dict)
     for reply in replies:
         if reply.case.kind != UNFLAGGED:
-            examples[reply.case].setdefault(reply.condition, reply.message)
+            examples[reply.case].setdefault(reply.generation.condition, reply.generation.reply)
     return examples
 
 

@@ -16,6 +16,7 @@ from rwx_lightning.evaluation.rollouts.comparison import Played
 from rwx_lightning.evaluation.rollouts.journal import JOURNALS, Journal
 from rwx_lightning.evaluation.rollouts.playing import Agent, Game, Trial, facts_of, trials_of
 from rwx_lightning.evaluation.rollouts.report import findings_of
+from rwx_lightning.evaluation.serving import announce_resuming, forget_replies
 from rwx_lightning.files import new_file
 from rwx_lightning.logs.overwriting import refuse_overwriting
 from rwx_lightning.logs.sources import find_files
@@ -33,6 +34,7 @@ def run(settings: EvaluateSettings) -> Findings:
     environments = Environments(settings, settings.rollouts.timeout)
     trials = trials_of(tasks, settings.rollouts.samples, settings.seed)
 
+    announce_resuming(settings)
     names = [name for name in (settings.model.name, settings.rollouts.baseline) if name]
     starters = {name: _agent_starter(settings, name, tasks) for name in names}
     played = [_play_all(settings, name, starters[name], trials, environments) for name in names]
@@ -40,7 +42,8 @@ def run(settings: EvaluateSettings) -> Findings:
         _write(of_model.sessions, settings.output / file)
     if not settings.rollouts.baseline:  # An earlier run's would pass for this one's.
         (settings.output / BASELINE_FILE).unlink(missing_ok=True)
-    if not any(of_model.incomplete for of_model in played):
+    is_complete = not any(of_model.incomplete for of_model in played)
+    if forget_replies(settings, is_complete) or is_complete:
         shutil.rmtree(settings.output / JOURNALS)
     return findings_of(*played)
 
