@@ -9,6 +9,7 @@ from rwx_lightning.batching.micro_batch import NOT_BORROWED, MicroBatch
 from rwx_lightning.models import loading
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.families import experts_per_token, is_stacked_by_expert, text_decoder
+from rwx_lightning.previewing.recipe import Recipe
 from rwx_lightning.reports.page import Table
 from rwx_lightning.settings.previewing import PreviewSettings
 
@@ -68,10 +69,10 @@ def _work_of_epoch(data: SessionDataModule, settings: PreviewSettings, backbone:
     """Scaled up from the first steps of the shuffled epoch."""
     sample = _Work()
     sampled_sessions = 0
-    as_tree = backbone.takes_trees
+    recipe = Recipe.of(settings)
     for batch in islice(data.train_dataloader(), _SAMPLED_STEPS):
         sampled_sessions += len(batch.session_ids)
-        for group in batch.pack(imitate=settings.loss.imitate, correct=settings.loss.kl_weight > 0, as_tree=as_tree):
+        for group in batch.pack(imitate=recipe.imitates, correct=recipe.corrects, as_tree=backbone.takes_trees):
             sample.add(backbone.micro_batch(group, borrow=settings.teacher.weights == "live"))
     return _Work(*(total * data.split.per_epoch // sampled_sessions for total in astuple(sample)))
 
@@ -82,6 +83,10 @@ def _operations(work: _Work, model: Any, settings: PreviewSettings) -> float:
     forward = 1
     if settings.model.activation_checkpointing:
         forward += 1
+    head_forward = 1  # Checkpointing does not repeat it.
+    if Recipe.of(settings).reads_pairs:
+        forward += 1  # The reference model's, before the first epoch.
+        head_forward += 2  # The reference model's, and one that finds the rewards.
     backward = 1  # For the gradients of the inputs.
     if settings.peft.name == "none":
         backward += 1  # For those of the weights.
@@ -95,7 +100,7 @@ def _operations(work: _Work, model: Any, settings: PreviewSettings) -> float:
 
     in_layers = per_token * ((forward + backward) * work.student_tokens + work.teacher_tokens)
     in_attention = per_pair * ((forward + _ATTENTION_BACKWARD) * work.student_pairs + work.teacher_pairs)
-    in_head = per_target * (1 + backward) * work.targets  # The head's forward pass is never repeated.
+    in_head = per_target * (head_forward + backward) * work.targets
     return in_layers + in_attention + in_head
 
 

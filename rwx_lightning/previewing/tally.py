@@ -8,11 +8,11 @@ import numpy as np
 
 from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.batching.tree import tree_size
-from rwx_lightning.previewing.colouring import treatment_of
+from rwx_lightning.previewing.kept import KeptSession
+from rwx_lightning.previewing.recipe import REJECTED, Recipe
 from rwx_lightning.reports.page import Table, counted
 from rwx_lightning.routing.turns import Treatment, readable_length
-from rwx_lightning.sessions.schema import Message, Session
-from rwx_lightning.tokenizing.paths import Segment, turns_in
+from rwx_lightning.sessions.schema import Message
 from rwx_lightning.tokenizing.segments import PAST_THE_LIMIT
 
 _TOKENIZER_DIFFERENCE = 1.25  # A prompt within this factor of its logged length is put down to the tokenizers.
@@ -42,33 +42,44 @@ def _percentiles(values: Sequence[float], number_format: str) -> list[str]:
 class Tally:
     """Adds up the sessions that are kept, and lays the totals out as tables."""
 
-    def __init__(self) -> None:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
         self.lengths: list[int] = []  # Of each session, in tokens.
-        self._turns: Counter[Treatment] = Counter()
-        self._targets: Counter[Treatment] = Counter()
+        self._turns: Counter[str] = Counter()  # By label, like the targets.
+        self._targets: Counter[str] = Counter()
+        self._untrained_sessions = 0
+        self.trained_sessions = 0  # Those that are not held out, and have a target.
+        self.trained_turns: Counter[str] = Counter()  # Of those sessions.
         self._all_tokens = 0
         self._notes: Counter[str] = Counter()
         self._rendered_over_logged: list[float] = []  # For each turn whose prompt's length is in the log.
 
-    def add(self, session: Session, segments: list[Segment]) -> None:
-        turns = turns_in(segments)
+    def add(self, kept: KeptSession) -> None:
+        labels = [self._recipe.label(turn) for turn in kept.turns]
+        if not labels:
+            self._untrained_sessions += 1
+        elif kept.is_trained_on:
+            self.trained_sessions += 1
+            self.trained_turns.update(labels)
+
         without_reasoning = 0
-        for turn in turns:
-            treatment = treatment_of(turn)
-            self._turns[treatment] += 1
-            self._targets[treatment] += len(turn.targets)
-            message = session.messages[turn.index]
+        for turn, label in zip(kept.turns, labels, strict=True):
+            self._turns[label] += 1
+            self._targets[label] += len(turn.targets)
+            message = kept.message_of(turn)
             if not message.reasoning_content:
                 without_reasoning += 1
             if logged := _logged_prompt_tokens(getattr(message, "usage", None)):
                 self._rendered_over_logged.append(len(turn.context) / logged)
-        self._turns[Treatment.CONTEXT] += _count_turns(session.messages) - len(turns)
-        for segment in segments:
+        session = kept.session
+        in_messages = len(labels) - labels.count(REJECTED)  # A pair's rejected side is in a field of its own.
+        self._turns[Treatment.CONTEXT] += _count_turns(session.messages) - in_messages - len(kept.lost)
+        for segment in kept.segments:
             self._all_tokens += tree_size(segment.student_spans) + 1  # The last target is not in the tree.
         unreadable = session.messages[readable_length(session) :]
         self._notes["trained turns with no recorded reasoning"] += without_reasoning
         self._notes["turns after an image or other part that is not text"] += _count_turns(unreadable)
-        self.lengths.append(max(turn.student.stop for turn in turns))
+        self.lengths.append(kept.length)
 
     def tables(self, data: SessionDataModule) -> list[Table]:
         tables = [
@@ -98,17 +109,20 @@ class Tally:
             counts[f"dropped: {reason}"] = count
         if self.lengths:
             counts["of those kept, held out"] = len(data.val_sessions)
-        return counted("Sessions", counts)
+        if self._untrained_sessions:
+            counts["of those kept, with nothing to train"] = self._untrained_sessions
+        return counted(data.example_kind.heading, counts)
 
     def _treatments_table(self) -> Table:
         targets = self._targets.total()
         tokens = self._targets.copy()
         tokens[Treatment.CONTEXT] = max(0, self._all_tokens - targets)
-        kl_share = tokens[Treatment.CORRECT] / max(1, targets)
         table = [["Treatment", "turns", "tokens"]]
-        for treatment in Treatment:
-            table.append([treatment, f"{self._turns[treatment]:,}", f"{tokens[treatment]:,}"])
-        table.append(["KL share of the targets", "", f"{kl_share:.1%}"])
+        for label in (*self._recipe.labels, Treatment.CONTEXT):
+            table.append([label, f"{self._turns[label]:,}", f"{tokens[label]:,}"])
+        if Treatment.CORRECT in self._recipe.labels:
+            kl_share = tokens[Treatment.CORRECT] / max(1, targets)
+            table.append(["KL share of the targets", "", f"{kl_share:.1%}"])
         return table
 
     def _turns_table(self, data: SessionDataModule) -> Table:

@@ -14,6 +14,11 @@ class Arrangement(NamedTuple):
     messages: list[ChatMessage]  # They stop before the first that the template cannot show in its place.
     merged: int  # How many system messages went into the first, and so how far each turn has moved up.
 
+    @property
+    def shown(self) -> int:
+        """How many of the session's messages are in `messages`."""
+        return len(self.messages) + self.merged
+
 
 class Arranger:
     """Joins opening system messages, orders parallel results, and cuts a session short, each only where it must.

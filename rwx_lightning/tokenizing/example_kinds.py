@@ -36,6 +36,14 @@ class ExampleKind(ABC):
         If `strict`, a session that lacks a label which this kind needs is refused instead.
         """
 
+    def why_not_qualifying(self, where: str, session: Session) -> str | None:
+        """The reason under which `qualifying` counts a session, or None if it is an example."""
+        left_out: Counter[str] = Counter()
+        if list(self.qualifying([(where, session)], left_out, strict=False)):
+            return None
+        (reason,) = left_out
+        return reason
+
     @abstractmethod
     def conversations(self, session: Session) -> Sequence[Session]:
         """What the chat template must be able to show of an example."""

@@ -10,8 +10,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import transformers
 from pydantic import BaseModel
@@ -34,6 +35,7 @@ from rwx_lightning.tokenizing.template import TemplateError
 from rwx_lightning.tokenizing.template_choice import TemplateSetup
 
 _REPORT_FILE = "report.json"
+_NOT_STORED_FILE = "not_stored.json"
 _PACKAGES_THAT_SHAPE_TOKENS = ("sessions", "tool_calls", "logs", "routing", "privacy", "tokenizing", "batching")
 
 
@@ -50,6 +52,15 @@ class DataReport(BaseModel):
     digest: str  # Of the tokenized sessions. Checkpoints hold it.
 
 
+class Fate(NamedTuple):
+    """What became of a session of the logs. It has either a row in the store, or a reason why it is left out."""
+
+    where: str  # `FILE:LINE`
+    session: Session  # As it was tokenized. One that is left out is as it was logged, and may hold personal data.
+    row: int | None = None
+    why_left_out: str | None = None
+
+
 @dataclass
 class _Counts:
     """The figures of a `DataReport` that grow while the logs are read."""
@@ -57,6 +68,11 @@ class _Counts:
     source_sizes: list[int]
     left_out: Counter[str] = field(default_factory=Counter)
     rule_hints: int = 0
+    not_stored: dict[int, str] = field(default_factory=dict)  # The reason, by the example's number in the logs.
+
+    def leave_out(self, example: int, reason: str) -> None:
+        self.left_out[reason] += 1
+        self.not_stored[example] = reason
 
 
 def _skip_bad_record(record: object) -> None:
@@ -97,13 +113,29 @@ class Preparation:
 
     def stored_sessions(self, store: Store) -> Iterator[tuple[int, Session]]:
         """Each of the store's sessions as it was tokenized, after its row."""
+        for fate in self.fates(store):
+            if fate.row is not None:
+                yield fate.row, fate.session
+
+    def fates(self, store: Store) -> Iterator[Fate]:
+        """Every session of the logs, in their order."""
         rows = store.rows_by_id()
+        not_stored = dict(json.loads(store.path.with_name(_NOT_STORED_FILE).read_bytes()))
+        example_numbers = count()
         # The other modes change no session that they keep, so the slow scan need not run again.
         gate = TrainingGate(self.data) if self.data.privacy == "pseudonymize" else None
-        for _, logged in self._examples():
+        for where, logged, is_repeat in self._reader.sessions_and_repeats(_skip_bad_record):
+            if is_repeat:
+                yield Fate(where, logged, why_left_out=REPEATED)
+                continue
+            self._adapt_to_version(logged)
+            reason = self.kind.why_not_qualifying(where, logged) or not_stored.get(next(example_numbers))
+            if reason:
+                yield Fate(where, logged, why_left_out=reason)
+                continue
             session = gate.cleared(logged) if gate else logged
             if session and session.id in rows:
-                yield rows[session.id], session
+                yield Fate(where, session, rows[session.id])
 
     def session_tokenizer(self, template: str, **changes: Any) -> SessionTokenizer:
         """A tokenizer like the one that made the store, but for `changes` to its `TokenSettings`."""
@@ -131,10 +163,13 @@ class Preparation:
 
     def _read(self, set_aside: SetAside | None) -> Iterator[Located]:
         for where, session in self._reader.sessions(set_aside):
-            if self.settings.as_version_1:  # That version imitated failed calls too.
-                for message in session.messages:
-                    message.is_error = None
+            self._adapt_to_version(session)
             yield where, session
+
+    def _adapt_to_version(self, session: Session) -> None:
+        if self.settings.as_version_1:  # That version imitated failed calls too.
+            for message in session.messages:
+                message.is_error = None
 
     def _survey(self, left_out: Counter[str], strict: bool) -> Iterator[Located]:
         """The first pass, which deals with bad records. It yields the conversations that the template must show."""
@@ -165,24 +200,25 @@ class Preparation:
                 source_sizes=counts.source_sizes,
                 sessions_left_out=counts.left_out,
                 rule_hints=counts.rule_hints,
-                turn_notes={note: count for note, count in tokenizer.counts.items() if count},
+                turn_notes=+tokenizer.counts,
                 reading=self._reader.counts,
                 digest=digest,
             )
             (draft / _REPORT_FILE).write_text(report.model_dump_json(), encoding="utf-8")
+            (draft / _NOT_STORED_FILE).write_text(json.dumps(list(counts.not_stored.items())), encoding="utf-8")
             draft.rename(entry)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _tokenized(self, tokenizer: SessionTokenizer, counts: _Counts) -> Iterator[tuple[Session, list[Segment]]]:
         gate = TrainingGate(self.data)
-        for where, logged in self._examples():
+        for number, (where, logged) in enumerate(self._examples()):
             if self._reader.opted_out and logged.fingerprint() in self._reader.opted_out:  # The survey found them.
-                counts.left_out[OPTED_OUT_ELSEWHERE] += 1
+                counts.leave_out(number, OPTED_OUT_ELSEWHERE)
                 continue
             session = gate.cleared(logged)
             if session is None:
-                counts.left_out[HOLDS_PERSONAL_DATA] += 1
+                counts.leave_out(number, HOLDS_PERSONAL_DATA)
                 continue
             not_shown_before = tokenizer.counts[HISTORY_NOT_SHOWN]
             try:
@@ -198,9 +234,9 @@ class Preparation:
                 # The store takes the fingerprint of the session as it was logged, but the group with any stand-ins.
                 yield logged.model_copy(update={"group": session.group}), segments
             elif tokenizer.counts[HISTORY_NOT_SHOWN] > not_shown_before:
-                counts.left_out["with a message that the chat template cannot show"] += 1
+                counts.leave_out(number, "with a message that the chat template cannot show")
             else:
-                counts.left_out[self.kind.why_no_segments] += 1
+                counts.leave_out(number, self.kind.why_no_segments)
 
 
 def _count_rule_hints(session: Session, segments: list[Segment]) -> int:

@@ -137,11 +137,16 @@ class SessionTokenizer:
     def prompt(self, session: Session) -> Tokens | None:
         """The context of the turn that comes after the session's messages. None if it is past the length limit."""
         chat, arrangement = self._arranged(session)
-        if len(chat.messages) + arrangement.merged < len(session.messages):
+        if arrangement.shown < len(session.messages):
             raise TemplateError("it cannot show every message in its place")
         context = chat.renderer.template.render(chat.messages, chat.tools, prompt=True)
         encoded = self._encode(ContextEncoder(self._encoder), TurnText(context, opening="", target=""))
         return encoded.path if encoded else None
+
+    def shown_length(self, session: Session) -> int:
+        """How many messages come before the first that the template cannot show in its place."""
+        _, arrangement = self._arranged(session)
+        return arrangement.shown
 
     def _arranged(self, session: Session) -> tuple[_Chat, Arrangement]:
         renderer = self.renderer(session)

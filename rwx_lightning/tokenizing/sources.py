@@ -70,6 +70,12 @@ class SourceReader:
 
     def sessions(self, set_aside: SetAside | None) -> Iterator[tuple[str, Session]]:
         """Each session after its `FILE:LINE`, with opt-outs flagged. `set_aside` takes the bad records."""
+        for where, session, is_repeat in self.sessions_and_repeats(set_aside):
+            if not is_repeat:
+                yield where, session
+
+    def sessions_and_repeats(self, set_aside: SetAside | None) -> Iterator[tuple[str, Session, bool]]:
+        """The same with those that are passed over, for which the last value is true."""
         self.counts = Counter()
         self.repeated = 0
         ids = SessionIds()
@@ -83,9 +89,10 @@ class SourceReader:
                         self.opted_out.add(session.fingerprint())
                     if first_sources.setdefault((source.key, _digest(session)), number) != number:
                         self.repeated += 1
+                        yield where, session, True
                         continue
                     session.id = ids.claim(session.id, where, may_recur=True)
-                yield where, session
+                yield where, session, False
             self.counts.update(reader.counts)
 
 
