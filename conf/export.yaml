@@ -8,3 +8,5 @@ output: ???
 checkpoint: null # a step, or a file; the latest by default
 format: merged # or adapter
 dtype: float32 # or bfloat16
+push_to: null # OWNER/NAME on the Hugging Face Hub
+private: true

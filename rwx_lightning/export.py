@@ -24,12 +24,18 @@ def main(config: dict[str, Any]) -> None:
 
     # Imported late, so that the checks above answer at once.
     from rwx_lightning.models import loading
-    from rwx_lightning.running import exporting
+    from rwx_lightning.running.exporting.hub import Repository
+    from rwx_lightning.running.exporting.writing import export
 
+    repository = Repository(settings.push_to, settings.private) if settings.push_to else None
     loading.quiet_transformers()
     with whole_file(output) as draft:
-        exporting.export(checkpoint, folder.history(), draft, merge=settings.format == "merged", dtype=settings.dtype)
-    tell(f"Exported {checkpoint.name} to {output}. Its README.md has the command that serves it.")
+        serving = export(checkpoint, folder.history(), draft, merge=settings.format == "merged", dtype=settings.dtype)
+    tell(f"Exported {checkpoint.name} to {output}, and checked it against the checkpoint. Serve it with:")
+    for line in [*serving.command(str(output)).splitlines(), *serving.notes()]:
+        tell(line)
+    if repository:
+        tell(f"Pushed to {repository.push(output)}")
 
 
 if __name__ == "__main__":

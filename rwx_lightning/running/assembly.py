@@ -1,6 +1,7 @@
 """Build the data, the model and the objective's module from the settings."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,13 +11,16 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from transformers import get_cosine_schedule_with_warmup
 
 from rwx_lightning.batching.datamodule import SessionDataModule
+from rwx_lightning.distributed import sharding
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import blaming
 from rwx_lightning.learning.limited_adamw import LimitedAdamW
 from rwx_lightning.learning.module import MakeOptimizer, MakeScheduler, TreeModule
-from rwx_lightning.models import adapters, loading
+from rwx_lightning.models import adapters, loading, token_rows
 from rwx_lightning.objectives import objective_named
 from rwx_lightning.run_folder import RunFolder
+from rwx_lightning.running.checkpoint_files import read_checkpoint
+from rwx_lightning.running.example_turns import ExampleTurns
 from rwx_lightning.settings.training import OptimSettings, SchedulerSettings, TrainSettings
 from rwx_lightning.tokenizing.limits import context_length
 from rwx_lightning.tokenizing.template_choice import read_template
@@ -54,7 +58,7 @@ def _inherited_sessions(settings: TrainSettings, run: RunFolder | None) -> set[s
     return inherited
 
 
-def build_model(settings: TrainSettings, mesh: Mesh, precision: str) -> nn.Module:
+def load_base(settings: TrainSettings, mesh: Mesh, precision: str) -> nn.Module:
     name = loading.located(settings.model.name)
     peft = settings.peft
     dtype = torch.float32
@@ -69,10 +73,39 @@ def build_model(settings: TrainSettings, mesh: Mesh, precision: str) -> nn.Modul
         model = loading.load(name, dtype)
     if settings.model.activation_checkpointing:
         _checkpoint_activations(model)
-    adapted: nn.Module = adapters.adapted(model, peft)
+    return model
+
+
+def adapt(
+    settings: TrainSettings, base: nn.Module, data: SessionDataModule, checkpoint: Path | None
+) -> tuple[nn.Module, list[int]]:
+    """The model to train, and the tokens whose rows its adapter trains. A resumed run keeps those that it had."""
+    peft = settings.peft
+    if peft.name == "none":
+        return adapters.adapted(base, peft), []
+
+    earlier = None
+    rows: list[int] = []
     if peft.start_from:
-        adapters.start_from(adapted, peft.start_from)
-    return adapted
+        earlier = adapters.EarlierAdapter(peft.start_from)
+        rows += earlier.trained_rows
+    if checkpoint:
+        rows = read_checkpoint(checkpoint)["run"].get("trained_rows", [])
+    else:
+        rows += [token for token in _untrained_tokens(settings, base, data) if token not in rows]
+
+    model = adapters.adapted(base, peft, rows)
+    if earlier:
+        earlier.copy_into(model)
+    return model, rows
+
+
+def _untrained_tokens(settings: TrainSettings, base: Any, data: SessionDataModule) -> list[int]:
+    """The control tokens that the template has the model write, and that the base has never learned."""
+    turns = ExampleTurns(data.tokenizer, data.report.template, settings.model.template_kwargs)
+    head = base.get_output_embeddings().weight
+    stored_head = sharding.whole(vars(head).get(sharding._DEFERRED_VALUES, head))
+    return token_rows.untrained(stored_head, turns.control_tokens)
 
 
 def _checkpoint_activations(model: Any) -> None:

@@ -22,7 +22,7 @@ from rwx_lightning.run_folder import RunFolder
 from rwx_lightning.running import assembly
 from rwx_lightning.running.checkpoints import Checkpoints
 from rwx_lightning.running.curves import write_curves
-from rwx_lightning.running.exporting import export
+from rwx_lightning.running.exporting.writing import export
 from rwx_lightning.running.recorder import Recorder
 from rwx_lightning.running.resuming import resume_point
 from rwx_lightning.running.terminal import describe_data, say, summarize, training_tokens
@@ -73,11 +73,15 @@ class Run:
         settings, trainer, folder = self._settings, self._trainer, self._folder
         schedule_validation(trainer, len(data.train_dataloader()), resuming=checkpoint is not None)
         seed_everything(settings.seed, verbose=False)
-        model = assembly.build_model(settings, self._mesh, trainer.precision)
+        base = assembly.load_base(settings, self._mesh, trainer.precision)
+        model, trained_rows = assembly.adapt(settings, base, data, checkpoint)
+        if trained_rows:
+            tokens = " ".join(data.tokenizer.convert_ids_to_tokens(trained_rows))
+            say(f"The base has not learned to write these tokens, so their rows are trained too: {tokens}")
         module = assembly.build_module(settings, model)
 
         recorder = Recorder(folder, self._config, module, tracker)
-        checkpoints = Checkpoints(folder, settings.checkpoint, lambda: self._facts_for_export(data))
+        checkpoints = Checkpoints(folder, settings.checkpoint, lambda: self._facts_for_export(data, trained_rows))
         trainer.callbacks += [recorder, checkpoints]  # type: ignore[attr-defined]
         if checkpoint:
             say(f"Resuming from {checkpoint}.")
@@ -95,11 +99,13 @@ class Run:
         finally:
             tracker.finish(failed)
 
-    def _facts_for_export(self, data: SessionDataModule) -> dict[str, Any]:
+    def _facts_for_export(self, data: SessionDataModule, trained_rows: list[int]) -> dict[str, Any]:
         sessions = {"Sessions trained on": len(data.train_sessions), "Sessions held out": len(data.val_sessions)}
         return {
             "config": self._config,
             "base": loading.located(self._settings.model.name),
+            "precision": self._trainer.precision,
+            "trained_rows": trained_rows,
             "template": data.report.template,
             "template_stands_in": bool(data.report.stand_in_reason),
             "counts": sessions | self._objective.token_counts(*training_tokens(data)),

@@ -1,18 +1,19 @@
 """The model card: how a model was trained, how it scored, and the command that serves it."""
 
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Template
 
 from rwx_lightning.objectives import objective_named
 from rwx_lightning.run_folder import Row
+from rwx_lightning.running.exporting.restoring import Trained
+from rwx_lightning.running.exporting.serving import Serving
 
 _TEMPLATE = Path(__file__).with_name("model_card.md.jinja")
 
 
-def model_card(run: dict[str, Any], step: int, history: list[Row], is_adapter: bool) -> str:
-    """`run` is the facts that a checkpoint holds of its run, and `step` the checkpoint's."""
+def model_card(trained: Trained, history: list[Row], serving: Serving) -> str:
+    run, step = trained.run, trained.step
     objective = objective_named(run["config"]["loss"]["objective"])
     validations = [row for row in history if _has_validation(row) and row["step"] <= step]
     results = []
@@ -30,7 +31,8 @@ def model_card(run: dict[str, Any], step: int, history: list[Row], is_adapter: b
         run,
         base=base,
         is_local=is_local,
-        is_adapter=is_adapter,
+        is_adapter=serving.is_adapter,
+        serving=serving,
         objective=objective.card_text(run["config"], run["counts"]),
         step=step,
         validations=validations,
