@@ -7,6 +7,9 @@ from rwx_lightning.judging.quoting import transcript
 from rwx_lightning.privacy.gate import Cleared
 from rwx_lightning.settings.curation import StageSettings
 
+LEAST_CALLS = "estimate/calls, at least"
+MOST_CALLS = "estimate/calls, at most"
+
 _QUESTION_TOKENS = 500  # A question, its schema and a short answer.
 
 
@@ -38,8 +41,8 @@ def estimated_use(cleared: Cleared, failures: int, has_feedback: bool, stages: S
 
     tokens_per_call = estimated_tokens(transcript(cleared)) + _QUESTION_TOKENS
     return {
-        "estimate/calls, at least": least,
+        LEAST_CALLS: least,
         "estimate/tokens, at least": least * tokens_per_call,
-        "estimate/calls, at most": most,
+        MOST_CALLS: most,
         "estimate/tokens, at most": most * tokens_per_call,
     }

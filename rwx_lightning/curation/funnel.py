@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from rwx_lightning.curation.failure_groups import FailureGroups
-from rwx_lightning.curation.pipeline import FLAGGED_WITH_HINT, STAGES, Curated
+from rwx_lightning.curation.pipeline import FLAGGED_WITH_HINT, FLAGGED_WITHOUT_HINT, Curated
 from rwx_lightning.curation.rules import Rule, matched, span_not_found
 from rwx_lightning.reports.page import Table, counted
 
@@ -45,6 +45,7 @@ class Funnel:
         self.bands: dict[int, Band] = defaultdict(Band)  # By the number of tokens that their sessions are under.
         self.failure_groups = FailureGroups()
         self.rules: list[Rule] = []  # Those of the user's file.
+        self.stages: list[str] = []  # Those that ran.
         self._dropped_at: Counter[str | None] = Counter()  # By stage.
         self._notes: Counter[str] = Counter()
 
@@ -63,6 +64,14 @@ class Funnel:
         for failure in curated.failures:
             self.failure_groups.add(failure)
 
+    def noted(self, name: str) -> int:
+        return self._notes[name]
+
+    def remove_hints(self, count: int) -> None:
+        """Hint selection took the hints of so many turns, which stay flagged."""
+        self._notes[FLAGGED_WITH_HINT] -= count
+        self._notes[FLAGGED_WITHOUT_HINT] += count
+
     @property
     def has_hints(self) -> bool:
         return self._notes[FLAGGED_WITH_HINT] > 0
@@ -80,7 +89,7 @@ class Funnel:
     def left_after_stages(self) -> dict[str, int]:
         left = self.read
         counts = {"read": left}
-        for stage in STAGES:
+        for stage in self.stages:
             left -= self._dropped_at[stage]
             counts[f"after {stage}"] = left
         return counts

@@ -1,7 +1,9 @@
 """Curation's last stage, which runs only with `model.name`. Its imports are late, since they load torch."""
 
+from rwx_lightning.curation.funnel import Funnel
 from rwx_lightning.curation.output import Output
 from rwx_lightning.logs.reader import Reader
+from rwx_lightning.reports.findings import REPORT_FILE
 from rwx_lightning.settings.curation import CurateSettings
 from rwx_lightning.settings.evaluation import EvaluatedModelSettings
 
@@ -14,10 +16,10 @@ def require_model(settings: EvaluatedModelSettings) -> None:
     LocalModel(settings.name, settings, [])
 
 
-def select_kept_hints(settings: CurateSettings, output: Output) -> None:
-    """Rewrite the kept sessions with the best wording of each hint, and publish a report on the hints."""
+def select_kept_hints(settings: CurateSettings, output: Output, funnel: Funnel) -> str:
+    """Rewrite the kept sessions with the best wording of each hint. Returns a note that names the report on them."""
     from rwx_lightning.hints.selection import select_hints
-    from rwx_lightning.hints.selection_report import findings_of
+    from rwx_lightning.hints.selection_report import findings_of, removed_hints
 
     selection = select_hints(
         lambda: Reader(output.kept),
@@ -27,4 +29,7 @@ def select_kept_hints(settings: CurateSettings, output: Output) -> None:
         limits=settings.hints,
         seed=0,
     )
-    findings_of(selection).publish(output.hints_folder)
+    funnel.remove_hints(removed_hints(selection))
+    findings = findings_of(selection, output.kept)
+    findings.write(output.hints_folder)
+    return f"{findings.conclusion.answer} See {output.hints_folder / REPORT_FILE}."

@@ -28,9 +28,10 @@ from rwx_lightning.sessions.schema import Json, Outcome, Session
 from rwx_lightning.settings.curation import CurateSettings
 from rwx_lightning.tool_calls.faults import OTHER, CheckedCall, Precedents, checked_calls
 
-STAGES = ("opt-outs", "privacy", "screening", "outcome", "labelling")
 JUDGE_CACHE = "judge_cache"  # A folder in the output.
 FLAGGED_WITH_HINT = "kept/turns flagged with a hint"
+FLAGGED_WITHOUT_HINT = "kept/turns flagged without a hint"
+KEPT_SUCCESSES = "kept/sessions: success"
 
 # Two of the reasons for dropping a session. Each is followed by a colon and its details.
 JUDGE_FAILED = "judge failed"
@@ -73,6 +74,16 @@ class Pipeline:
         if settings.judge.base_url and not settings.dry_run:
             self._judges = Judges(settings.judge, settings.output / JUDGE_CACHE)
 
+    @property
+    def stages(self) -> list[str]:
+        """Those that run, in order."""
+        stages = ["opt-outs", "privacy", "completeness", "screening", "outcome", "labelling"]
+        if self._settings.privacy == "none":
+            stages.remove("privacy")
+        if not (self._judges and self._settings.stages.screening):
+            stages.remove("screening")
+        return stages
+
     def run(self, sessions: Iterable[tuple[str, Session]]) -> Iterator[Curated]:
         """The results, in the order of the sessions. Threads are used only for waiting on judges."""
         if self._judges:
@@ -91,6 +102,9 @@ class Pipeline:
             stage = "privacy"
             cleared = self._clear(session, notes)
             session = cleared.session
+
+            stage = "completeness"
+            _require_complete(session)
 
             stage = "screening"
             calls = list(checked_calls(session, self._precedents))
@@ -128,12 +142,8 @@ class Pipeline:
         return checked
 
     def _screen(self, cleared: Cleared, calls: list[CheckedCall], failures: list[Failure], notes: Counter[str]) -> bool:
-        """Drop a session that is incomplete or too easy. Returns whether to look for the user's feedback in it."""
+        """Drop a session that is too easy. Returns whether to look for the user's feedback in it."""
         session = cleared.session
-        if session.outcome == "incomplete":
-            raise _DropError("incomplete")
-        if not any(message.role == "assistant" for message in session.messages):
-            raise _DropError("no assistant turn")
         has_feedback = user_spoke_again(session)
         notes.update(f"error/{call.kind}" for call in calls if call.kind)
         notes.update(matched(failure.rule) for failure in failures if failure.rule)
@@ -212,7 +222,14 @@ class Pipeline:
             if message.is_bad_turn and message.hint:
                 notes[FLAGGED_WITH_HINT] += 1
             elif message.is_bad_turn:
-                notes["kept/turns flagged without a hint"] += 1
+                notes[FLAGGED_WITHOUT_HINT] += 1
+
+
+def _require_complete(session: Session) -> None:
+    if session.outcome == "incomplete":
+        raise _DropError("incomplete")
+    if not any(message.role == "assistant" for message in session.messages):
+        raise _DropError("no assistant turn")
 
 
 def _worst(votes: list[Outcome]) -> Outcome:

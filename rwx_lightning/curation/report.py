@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from rwx_lightning.curation.advice import advice
 from rwx_lightning.curation.funnel import Funnel
 from rwx_lightning.curation.output import Output
 from rwx_lightning.logs.reader import Reader
 from rwx_lightning.reports.charts import Chart, bar_chart
 from rwx_lightning.reports.page import write_page
+from rwx_lightning.reports.verdicts import Conclusion
 from rwx_lightning.sessions.schema import Json, Message, Session
 from rwx_lightning.settings.curation import CurateSettings
 
@@ -18,12 +18,15 @@ _MAX_SHOWN_TURNS = 2000
 _MAX_SHOWN_GROUPS = 100
 
 
-def write_report(settings: CurateSettings, output: Output, funnel: Funnel) -> None:
+def write_report(
+    settings: CurateSettings, output: Output, funnel: Funnel, conclusion: Conclusion, notes: list[str]
+) -> None:
     write_page(
         output.report,
         "curation",
         title=f"Curation of {settings.input.name}",
-        advice=list(advice(funnel, settings)),
+        conclusion=conclusion,
+        advice=notes,
         tables=funnel.tables(),
         charts=[bar_chart("Sessions left", funnel.left_after_stages(), "{:,.0f}"), _retention_chart(funnel)],
         groups=funnel.failure_groups.ranked()[:_MAX_SHOWN_GROUPS],

@@ -19,6 +19,7 @@ def curate_log(settings: CurateSettings, reader: Reader, funnel: Funnel) -> Iter
     # Each shard makes its own pipeline. This one is made in any case, so that a mistake in the settings shows here.
     pipeline = Pipeline(settings, precedents)
     funnel.rules = pipeline.rules
+    funnel.stages = pipeline.stages
 
     if settings.bad_records:
         reader.set_aside = lambda record: None  # The first pass skips bad records, and the second writes them.

@@ -13,15 +13,16 @@ from rwx_lightning.settings.evaluation import EvaluateSettings
 
 
 def run(settings: EvaluateSettings) -> Findings:
+    written = settings.output / SESSIONS_FILE
     selection = select_hints(
         lambda: _with_opt_outs_flagged(settings),
         source=settings.only_input,
-        destination=settings.output / SESSIONS_FILE,
+        destination=written,
         model_settings=settings.model,
         limits=settings.hints,
         seed=settings.seed,
     )
-    return findings_of(selection)
+    return findings_of(selection, written)
 
 
 def _with_opt_outs_flagged(settings: EvaluateSettings) -> Iterator[tuple[str, Session]]:

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from rwx_lightning.command_line import CommandLine, override
 from rwx_lightning.improving.contests import Result, TaskContest, TurnContest
 from rwx_lightning.improving.rounds import BEST, OPSD, RFT, Round
 from rwx_lightning.reports.charts import estimates_chart
 from rwx_lightning.reports.estimates import Estimate, shown
 from rwx_lightning.reports.findings import Findings
-from rwx_lightning.reports.verdicts import in_points, sentence
+from rwx_lightning.reports.verdicts import Conclusion, Difference, sentence
 from rwx_lightning.routing.turns import Treatment
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.improving import ImproveSettings
@@ -26,24 +27,47 @@ def findings_of(rounds: list[Round], settings: ImproveSettings) -> Findings:
     }
     return Findings(
         "Rounds",
+        _conclusion(rounds, measure, best),
         results,
         [[["Held out", measure], *([label, shown(score)] for label, score in scores.items())]],
         [estimates_chart(f"Held-out {measure} (%)", scores)],
         [note for found in rounds for note in _notes(found, measure)],
         template="rounds",
         details=[(found.number, _links(found, output)) for found in rounds],
-        verdict=_verdict(promotions, measure, best),
     )
 
 
-def _verdict(promotions: list[Round], measure: str, best: Path) -> str:
-    if not promotions:
-        return "No model was shown to be better than the starting one, so none is promoted."
-    last = promotions[-1]
-    (experiment,) = [name for name, model in last.models.items() if model == last.promoted]
-    label = last.models[experiment].label
-    gain = in_points(last.against_start[experiment].change)
-    return f"The best model is {label}, in {best}. Against {last.start.label}, its {measure} is {gain}."
+def _conclusion(rounds: list[Round], measure: str, best: Path) -> Conclusion:
+    for found in reversed(rounds):
+        for experiment, model in found.models.items():
+            if model == found.promoted:
+                gain = _sentence("It", found.start.label, measure, found.against_start[experiment])
+                exporting = CommandLine("export", (override("run_dir", model.name), "output=exported"))
+                return Conclusion(
+                    f"The best model is {model.label}, in {best}. {gain}",
+                    f"It was chosen on this data, so confirm it on other data with `evaluate`. Then: {exporting}",
+                )
+
+    tried = [(found.models[name], result) for found in rounds for name, result in found.against_start.items()]
+    if not tried:
+        return Conclusion(
+            "No model is promoted: with no success to imitate, nothing was trained.",
+            "Add easier tasks, or raise rollouts.samples.",
+            is_warning=True,
+        )
+    model, result = max(tried, key=lambda pair: pair[1].change["value"] or 0)
+    closest = _sentence(f"The closest, {model.label},", rounds[0].start.label, measure, result)
+    next_step = "Keep the starting model. Run again in a new output with more data: a small gain needs much to show."
+    if result.verdict == "worse":
+        next_step = "Keep the starting model, and read each round's curves and comparisons to see what went wrong."
+    return Conclusion(f"No model is promoted. {closest}", next_step)
+
+
+def _sentence(model: str, baseline: str, measure: str, result: Result) -> str:
+    score, baseline_score = result.score["value"], result.baseline_score["value"]
+    if score is None or baseline_score is None:
+        return f"{model} could not be compared with {baseline}: no held-out turn has a grade. A judge gives more."
+    return sentence(model, baseline, [Difference(measure, score, baseline_score, result.change, result.verdict)])
 
 
 def _scores(rounds: list[Round]) -> dict[str, Estimate]:
@@ -70,14 +94,7 @@ def _notes(found: Round, measure: str) -> list[str]:
         notes.append("With no success to imitate, nothing was trained. Add easier tasks, or raise rollouts.samples.")
     elif not corrected:
         notes.append("With no hints, the default recipe is plain imitation. A judge or `_get_feedback` can write them.")
-    for label, baseline, result in _comparisons(found):
-        if result.change["value"] is None:
-            notes.append(
-                f"{label} could not be compared with {baseline}: no held-out turn has a grade. A judge gives more."
-            )
-        else:
-            notes.append(sentence(result.verdict, label, baseline, measure, result.change))
-    return notes
+    return notes + [_sentence(label, baseline, measure, result) for label, baseline, result in _comparisons(found)]
 
 
 def _links(found: Round, output: Path) -> dict[str, str]:

@@ -67,10 +67,11 @@ class Gate:
             return Cleared(session)
 
         if self._pseudonyms:
-            disguised = pseudonymized(fields, in_prompt, in_rest, seed=session.id)
+            replaced_kinds: set[str] = set()
+            disguised = pseudonymized(fields, in_prompt, in_rest, session.id, replaced_kinds)
             if disguised is not None:
                 _hash_personal_ids(disguised, fields, self._pseudonyms)
-                return Cleared(disguised, tuple(personal_kinds))
+                return Cleared(disguised, tuple(sorted(replaced_kinds)))
         return Refused(f"{PERSONAL_DATA}: {', '.join(personal_kinds)}")
 
     def _without_harmless(self, findings: Findings) -> Findings:

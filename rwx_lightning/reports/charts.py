@@ -1,6 +1,7 @@
 """Charts, as inline SVG."""
 
 import io
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,8 @@ from rwx_lightning.reports.estimates import Estimate
 Points = Sequence[tuple[float, float]]
 
 _CROWDED_POINTS = 40  # A line with this many points or more is drawn without a dot on each.
+_LABEL_WIDTH = 28  # In characters. A longer label takes several lines, since it would squeeze the bars.
+_TITLE_WIDTH = 44
 
 # Labels stay text in the SVG, so that they can be selected, and a `$` in one is never read as a formula.
 _STYLE: Any = {
@@ -77,8 +80,12 @@ def bar_chart(title: str, values: Mapping[str, float], form: str, intervals: Seq
         above = [max(0, high - value) for value, (_, high) in pairs]
         whiskers = [below, above]
     chart = Chart()
-    with chart.axes(title, size=(4.2, 0.6 + 0.3 * len(values))) as axes:
-        bars = axes.barh(list(values), list(values.values()), xerr=whiskers)
+    if not values:  # It stays blank.
+        return chart
+    labels = [textwrap.fill(name, _LABEL_WIDTH, max_lines=3, placeholder="...") for name in values]
+    bar_height = 0.3 + 0.12 * max(label.count("\n") for label in labels)
+    with chart.axes(textwrap.fill(title, _TITLE_WIDTH), size=(3.6, 0.6 + bar_height * len(values))) as axes:
+        bars = axes.barh(range(len(values)), list(values.values()), xerr=whiskers, tick_label=labels)
         axes.bar_label(bars, [form.format(value) for value in values.values()], padding=3)
         axes.margins(x=0.15)
         axes.invert_yaxis()

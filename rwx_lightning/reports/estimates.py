@@ -10,7 +10,7 @@ class Estimate(TypedDict):
     interval: list[float] | None  # The low end and the high end.
 
 
-def shown(estimate: Estimate, form: str = ".1%") -> str:
+def shown(estimate: Estimate, form: str = ".1%", interval_name: str = "") -> str:
     """For example, `12.0% (9.1% to 15.7%)`."""
     if estimate["value"] is None:
         return "-"
@@ -18,4 +18,9 @@ def shown(estimate: Estimate, form: str = ".1%") -> str:
     if not estimate["interval"]:
         return value
     low, high = estimate["interval"]
-    return f"{value} ({low:{form}} to {high:{form}})"
+    return f"{value} ({interval_name}{low:{form}} to {high:{form}})"
+
+
+def in_words(estimate: Estimate, form: str = ".1%") -> str:
+    """For a sentence: `12.0% (95% interval 9.1% to 15.7%)`."""
+    return shown(estimate, form, "95% interval ")

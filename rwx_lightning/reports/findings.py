@@ -10,10 +10,21 @@ from rwx_lightning.console import show_table, tell
 from rwx_lightning.files import new_file
 from rwx_lightning.reports.charts import Chart
 from rwx_lightning.reports.page import Table, write_page
+from rwx_lightning.reports.verdicts import Conclusion
 from rwx_lightning.sessions.schema import Json
 
 RESULTS_FILE = "results.json"
 REPORT_FILE = "report.html"
+
+
+def show_summary(conclusion: Conclusion, tables: list[Table], notes: list[str]) -> None:
+    """A report in the terminal."""
+    tell(conclusion.answer)
+    tell(f"Next: {conclusion.next_step}")
+    for headings, *rows in tables:
+        show_table(headings, rows)
+    for note in notes:
+        tell(note)
 
 
 @dataclass
@@ -21,17 +32,18 @@ class Findings:
     """The outcome of one measuring task, ready to be published."""
 
     title: str
-    results: Json  # The content of results.json, apart from the notes.
+    conclusion: Conclusion
+    results: Json  # The content of results.json, apart from the conclusion and the notes.
     tables: list[Table]
     charts: list[Chart]
     notes: list[str] = field(default_factory=list)
     template: str = "evaluation"
     details: Sequence[Any] = ()  # The turns that `template` lists below the tables.
-    verdict: str | None = None  # The answer in a sentence, which the page opens with.
 
     def write(self, output: Path) -> None:
         output.mkdir(parents=True, exist_ok=True)
-        results = json.dumps(self.results | {"notes": self.notes}, indent=2, allow_nan=False)
+        words = {"answer": self.conclusion.answer, "next_step": self.conclusion.next_step}
+        results = json.dumps(words | self.results | {"notes": self.notes}, indent=2, allow_nan=False)
         with new_file(output / RESULTS_FILE, "output") as file:
             file.write(results.encode() + b"\n")
         write_page(
@@ -42,15 +54,10 @@ class Findings:
             charts=self.charts,
             notes=self.notes,
             details=self.details,
-            verdict=self.verdict,
+            conclusion=self.conclusion,
         )
 
     def publish(self, output: Path) -> None:
         self.write(output)
-        for headings, *rows in self.tables:
-            show_table(headings, rows)
-        for note in self.notes:
-            tell(note)
-        if self.verdict:
-            tell(self.verdict)
+        show_summary(self.conclusion, self.tables, self.notes)
         tell(f"Report: {output / REPORT_FILE}")

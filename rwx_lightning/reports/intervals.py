@@ -14,6 +14,8 @@ from scipy import special
 from rwx_lightning.reports.estimates import Estimate
 
 _UPPER_TAIL = 0.975  # Of a two-sided 95% interval.
+_ROUNDING = 1e-20  # A variance below this is that of equal values.
+_WON, _LOST = object(), object()  # The clusters of two made-up trials, which no data can name.
 
 
 @dataclass(slots=True)
@@ -21,7 +23,7 @@ class _Cluster:
     """The sum of one cluster's observations, and their number."""
 
     total: float = 0
-    count: int = 0
+    count: float = 0
 
 
 class Rate:
@@ -42,7 +44,7 @@ class Rate:
         return sum(cluster.total for cluster in self._clusters.values())
 
     @property
-    def count(self) -> int:
+    def count(self) -> float:
         return sum(cluster.count for cluster in self._clusters.values())
 
     @property
@@ -56,32 +58,67 @@ class Rate:
         share = self.value
         if share is None:
             return Estimate(value=None, interval=None)
-        variance = _variance(self._influences().values())
-        # How many independent trials the clusters are worth.
-        trials = min(self.count, share * (1 - share) / variance) if variance else len(self._clusters)
+        trials = self.count / self._trial_size()
         pull = _t_quantile(len(self._clusters)) ** 2 / trials
         centre = share + pull / 2
         reach = math.sqrt(pull * (share * (1 - share) + pull / 4))
         low = (centre - reach) / (1 + pull)
         high = (centre + reach) / (1 + pull)
-        return Estimate(value=share, interval=[max(0, low), high])
+        return Estimate(value=share, interval=[max(0, low), min(1, high)])
 
     def as_mean(self) -> Estimate:
         """For observations of any size."""
         return _with_t_interval(self.value, self._influences().values())
 
     def minus(self, other: "Rate") -> Estimate:
-        """The difference of two rates. Clusters that both have are paired."""
+        """The difference of two shares. Clusters that both have are paired.
+
+        The interval is taken as if each side had won one more trial, so that it holds where few cases differ, or none.
+        For independent pairs, that is Bonett and Price's adjustment.
+        """
         if self.value is None or other.value is None:
             return Estimate(value=None, interval=None)
-        added = self._influences()
-        subtracted = other._influences()
-        influences = [added.get(cluster, 0) - subtracted.get(cluster, 0) for cluster in added | subtracted]
-        return _with_t_interval(self.value - other.value, influences)
+        padded = self._with_two_trials(self._trial_size(other), _WON, _LOST)
+        other_padded = other._with_two_trials(other._trial_size(self), _LOST, _WON)
+        clusters = min(len(padded._clusters), len(other_padded._clusters))
+        centre = padded.total / padded.count - other_padded.total / other_padded.count
+        reach = _t_quantile(clusters) * math.sqrt(_variance(padded._influences_minus(other_padded)))
+        change = self.value - other.value
+        low = min(change, centre - reach)
+        high = max(change, centre + reach)
+        return Estimate(value=change, interval=[max(-1, low), min(1, high)])
+
+    def mean_minus(self, other: "Rate") -> Estimate:
+        """The difference of two means of observations of any size. Clusters that both have are paired."""
+        if self.value is None or other.value is None:
+            return Estimate(value=None, interval=None)
+        return _with_t_interval(self.value - other.value, self._influences_minus(other))
 
     def clusters_unlike(self, other: "Rate") -> int:
         """How many clusters have another total in the two."""
         return sum(sums != other._clusters.get(cluster) for cluster, sums in self._clusters.items())
+
+    def _trial_size(self, *alike: "Rate") -> float:
+        """How many observations say as much as one independent trial. If no spread tells that, it takes a cluster."""
+        measured = []
+        for share in (self, *alike):
+            variance = _variance(share._influences().values())
+            value = share.total / share.count
+            if variance > _ROUNDING:
+                measured.append(max(1, share.count * variance / (value * (1 - value))))
+        return max(measured, default=self.count / len(self._clusters))
+
+    def _with_two_trials(self, size: float, won: Hashable, lost: Hashable) -> "Rate":
+        padded = Rate()
+        padded._clusters.update(self._clusters)
+        padded._clusters[won] = _Cluster(size, size)
+        padded._clusters[lost] = _Cluster(0, size)
+        return padded
+
+    def _influences_minus(self, other: "Rate") -> list[float]:
+        added = self._influences()
+        subtracted = other._influences()
+        return [added.get(cluster, 0) - subtracted.get(cluster, 0) for cluster in added | subtracted]
 
     def _influences(self) -> dict[Hashable, float]:
         """How far each cluster pulls the rate up or down. The influences add up to zero."""
@@ -105,7 +142,8 @@ def _variance(influences: Collection[float]) -> float:
 
 
 def _with_t_interval(value: float | None, influences: Collection[float]) -> Estimate:
-    if value is None or len(influences) < 2:
+    """Values that are all equal say nothing of their spread, so they get no interval."""
+    if value is None or _variance(influences) < _ROUNDING:
         return Estimate(value=value, interval=None)
     reach = _t_quantile(len(influences)) * math.sqrt(_variance(influences))
     return Estimate(value=value, interval=[value - reach, value + reach])

@@ -76,6 +76,20 @@ def test_without_a_judge_the_rules_run_and_the_rest_is_named(curate, capsys):
     assert curate([UNJUDGED], "default_outcome=success")[0]["s"]["outcome"] == "success"
 
 
+def test_the_report_opens_with_its_answer_and_counts_only_what_happened(curate, page, tmp_path, capsys):
+    personal = session("p", user("My name is Kim Lund, and my address is kim.lund@fastmail.com."), answer("Yes."))
+    curate([*lines(RAW), personal], "privacy=pseudonymize")
+    opening = "Kept 80 of 82 sessions. Successes to imitate: 43. Flagged turns with a hint to learn from: 18 of 36."
+    printed = " ".join(capsys.readouterr().out.split())
+    assert printed.startswith(f"{opening} Next: python -m rwx_lightning.train +experiment=opsd")
+    assert "after privacy 81 after completeness 80 after outcome 80" in printed
+    assert "e-mail address 1 name 1" in printed
+    page.goto((tmp_path / "curated/report.html").as_uri())
+    assert page.text_content("h1 + * .verdict") == opening
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
 PROPERTIES = {
     "unit": {"anyOf": [{"enum": ["c", "f"]}, {"type": "null"}]},
     "days": {"type": "integer", "minimum": 1, "maximum": 7},

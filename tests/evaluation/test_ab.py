@@ -78,13 +78,55 @@ def test_the_published_changes(evaluate, tmp_path, control, treatment, change):
 
 
 def test_a_lopsided_split_is_a_mismatch(evaluate, tmp_path, page):
-    table = simulated(5000)
+    table = simulated(5000, treatment=0.01)
     table["arm"][:500] = "control"
     csv.write_csv(pa.table(table), tmp_path / "users.csv")
-    assert evaluate("ab", "users.csv")["sample_ratio"]["mismatch"]
+    results = evaluate("ab", "users.csv")
+    assert results["sample_ratio"]["mismatch"]
+    assert (results["tool_failure_rate"]["verdict"], results["tool_failure_rate"]["significant"]) == ("invalid", False)
     page.goto((tmp_path / "evaluated/report.html").as_uri())
-    assert "sample-ratio mismatch" in page.text_content("body")
+    assert "sample-ratio mismatch" in page.text_content(".warning .verdict")
     assert not evaluate("ab", "users.csv", "ab.treatment_share=0.45")["sample_ratio"]["mismatch"]
+
+
+def named_experiment(evaluate, table):
+    table["arm"] = np.where(table["arm"] == "control", "stock", "tuned")
+    csv.write_csv(pa.table(table), "users.csv")
+    return evaluate("ab", "users.csv", "ab.control=stock", "ab.treatment=tuned")
+
+
+@pytest.mark.parametrize(("control", "treatment", "verdict"), [(0.3, 0, "better"), (0, 0.3, "worse")])
+def test_an_arm_with_no_failure_gets_a_verdict_under_its_own_name(evaluate, capsys, control, treatment, verdict):
+    results = named_experiment(evaluate, simulated(4000, control, treatment))
+    metric = results["tool_failure_rate"]
+    assert (metric["verdict"], metric["significant"], min(metric["control"], metric["treatment"])) == (verdict, True, 0)
+    assert metric["difference"]["interval"] == pytest.approx([treatment - control] * 2, abs=0.04)
+    printed = capsys.readouterr().out
+    assert printed.startswith(f"tuned is {verdict} than stock: its tool failure rate is ")
+    assert "treatment" not in printed
+
+
+@pytest.mark.parametrize("users", [8, 40])
+def test_a_small_experiment_says_that_it_is_too_early(evaluate, users):
+    results = named_experiment(evaluate, simulated(users, 0.2, 0.1))
+    assert results["tool_failure_rate"]["interval"] is None
+    assert results["answer"].startswith("tuned is not shown to be better or worse than stock")
+    assert f"only {users} of the 20,000 users" in results["next_step"]
+
+
+@pytest.mark.parametrize("users", [20, 400])
+@pytest.mark.parametrize("treatment", [0, 0.003, 0.03])
+def test_both_intervals_cover_a_change_in_rare_failures_and_agree(users, treatment):
+    covered = 0
+    for seed in range(200):
+        table = simulated(users, 0.03, treatment, seed)
+        ratio = Ratio(table["tool_failures"].astype(float), table["tool_calls"].astype(float))
+        metric = compare(ratio, None, table["arm"] == "treatment", planned_users=users)
+        low, high = metric["difference"]["interval"]
+        relative_low, relative_high = metric["interval"] or (-math.inf, math.inf)
+        covered += low <= treatment - 0.03 <= high and relative_low <= treatment / 0.03 - 1 <= relative_high
+        assert (high < 0) == (relative_high < 0)
+    assert covered >= 0.95 * 200
 
 
 CLEAN = "user,arm,tool_calls,tool_failures,dissatisfaction\na,control,1200,30,0.5\nb,control,10,1,\n"

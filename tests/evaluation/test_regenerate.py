@@ -84,8 +84,31 @@ def share(results, measure):
 def test_a_reply_that_is_cut_off_has_avoided_nothing(evaluate):
     results = served(evaluate, lambda *_: completion("Let me think", "length"))
     assert [share(results, measure) for measure in ("avoided", "right_action", "cut_off")] == [0, 0, 1]
+    assert results["answer"].startswith("There is no verdict: the limit on tokens cut off 100%")
     again = evaluate("regenerate", SCHEMA_ERRORS, "regenerate.generations=evaluated/generations.jsonl")
     assert again["by_evidence"] == results["by_evidence"]
+
+
+def test_two_turns_that_both_improve_are_too_few_for_a_verdict(evaluate):
+    results = served(evaluate, agent([]), "regenerate.samples=1")
+    change = results["by_evidence"]["all flagged"]["right_action"]["change"]
+    assert (change["value"], results["verdict"]) == (1, "unclear")
+    assert change["interval"][0] < 0
+
+
+@pytest.mark.parametrize(("model", "verdict"), [("sound", "better"), ("eager", "mixed")])
+def test_the_verdict_weighs_new_mistakes_against_old_ones(evaluate, capsys, model, verdict):
+    mistakes = [logged for logged in BY_ID.values() if "year" in str(logged["messages"][5:6]) and "tools" in logged]
+    flagged_prompts = {str(logged["messages"][4]["content"]) for logged in mistakes}
+
+    def reply(path, request):
+        if request["messages"][-1]["content"] in flagged_prompts and request["model"] != "old":
+            return RIGHT_CALL
+        return completion("<tool_call>?" if request["model"] == "eager" else "No.")
+
+    options = f"model.name={model}", "regenerate.baseline=old", "regenerate.samples=1", "regenerate.unflagged=20"
+    assert served(evaluate, reply, *options, sessions=mistakes)["verdict"] == verdict
+    assert capsys.readouterr().out.startswith(f"{model} is better than old")
 
 
 def test_new_weights_at_the_same_address_are_asked_anew(evaluate):

@@ -26,7 +26,11 @@ def test_tool_errors_of_two_sets(evaluate, tmp_path, capsys):
     change = evaluate("tool_errors", "[before.jsonl,input.jsonl]")["comparisons"]["input.jsonl"]
     changes = [change[key]["value"] for key in ("rate", "task_success", "calls_per_session")]
     assert changes == pytest.approx([-2 / 3, 1, -2])
-    capsys.readouterr()
+    assert change["verdict"] == "better"
+    printed = capsys.readouterr().out
+    assert printed.startswith("18 of 27 calls failed: 66.7% (95% interval ")
+    assert "is better than before.jsonl: its tool error rate is 0.0% against 66.7%, a change of -66.7 points" in printed
+    assert "-66.7%" not in printed
     assert "error_pattern" in refusal(
         partial(evaluate, "tool_errors", rollouts(*exchange(None), outcome="success")), capsys
     )
@@ -59,6 +63,7 @@ def test_a_set_with_no_failure_has_a_rate_of_zero_beside_one_with_some(evaluate,
 
 
 @needs_public_data
-def test_tau_benchs_errors(evaluate):
-    figures = evaluate("tool_errors", PUBLIC_DATA / "logs/tau_bench")
+@pytest.mark.parametrize("log", ["logs/tau_bench", "workloads/airline.jsonl"])  # The second marks only its failures.
+def test_tau_benchs_errors(evaluate, log):
+    figures = evaluate("tool_errors", PUBLIC_DATA / log)
     assert (figures["failures"], figures["calls"], figures["task_success"]["value"]) == (73, 1164, 0.42)

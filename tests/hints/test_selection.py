@@ -101,6 +101,8 @@ def test_selection_checks_a_hint_for_a_call(evaluate, tmp_path, monkeypatch, mod
     ]
     kept = [json.loads(line)["messages"][3]["hint"] for line in (tmp_path / "evaluated/sessions.jsonl").open()]
     assert kept == ["Say high.", None]
+    report = (tmp_path / "evaluated/report.html").read_text()
+    assert report.index("1 of 2 hints help") < report.index("<b>fails</b>") < report.index("<b>passes</b>")
 
 
 def _every_hint_lowers_the_mistake(scorer, trials):
@@ -109,10 +111,12 @@ def _every_hint_lowers_the_mistake(scorer, trials):
         trial.scores = [score | {"hint": hint} for hint in trial.hints]
 
 
-def test_curate_selects_hints_when_given_the_model(curate, tmp_path, model_folder):
+def test_curate_selects_hints_when_given_the_model(curate, tmp_path, model_folder, capsys):
     kept, _ = curate(lines(FIXTURES.with_name("raw.jsonl"))[:4], f"model.name={model_folder}", "hints.min_effect=0")
     turns = json.loads((tmp_path / "curated/hints/results.json").read_text())["turns"]
     assert len(turns) == 3
+    helpful = sum(turn["verdict"] == "helpful" for turn in turns)
+    assert f"with a hint to learn from: {helpful} of 3." in capsys.readouterr().out
     for turn in turns:
         assert turn["effect"] <= turn["other_wordings"][0]["effect"]
         assert kept[turn["session"]]["messages"][5]["hint"] == (turn["hint"] if turn["effect"] < 0 else None)

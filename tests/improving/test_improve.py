@@ -99,6 +99,8 @@ def test_rounds_promote_only_a_better_model_and_resume(improve, tmp_path, capsys
 
     page.goto((out / "report.html").as_uri())
     assert page.text_content(".verdict").startswith("The best model is round 1 opsd, in out/best.")
+    assert "It is better than the starting model: its task success is " in results["answer"]
+    assert f"rwx_lightning.export run_dir={out / 'round-1/opsd'}" in results["next_step"]
     page.click("text=round 1 opsd against round 1 rft")
     assert page.text_content("h2") == "Tasks that changed"
 
@@ -132,6 +134,7 @@ def test_logs_are_compared_on_held_out_turns(improve, tmp_path):
     assert only["opsd_against_rft"]["change"]["value"] == 0
     assert json.loads((tmp_path / "out/round-1/opsd-against-rft/results.json").read_text())["held_out"] is True
     assert results["best"] is None
+    assert results["answer"].startswith("No model is promoted. The closest, round 1 ")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from rwx_lightning.reports.estimates import Estimate
+from rwx_lightning.reports.verdicts import verdict_on
 from rwx_lightning.sessions.schema import Json
 
 Column = NDArray[np.float64]  # [U]
@@ -17,7 +19,6 @@ Mask = NDArray[np.bool_]  # [U]
 
 _ALPHA = 0.05
 _MISMATCH_P_VALUE = 0.001
-_MAX_LOG_REACH = 50  # An interval's half-width on the log scale is capped, so that `exp` cannot overflow.
 
 
 class Ratio(NamedTuple):
@@ -48,40 +49,87 @@ class _Arm(NamedTuple):
 
     value: float
     variance: float
+    users: int
+    trials: float
+
+    @property
+    def is_inside(self) -> bool:
+        """Whether some of its trials are events, and some are not."""
+        return 0 < self.value < 1
 
 
 def compare(ratio: Ratio, before: Ratio | None, treated: Mask, planned_users: int) -> Json:
     """A metric's entry in results.json. `before` is the same ratio in the period before the experiment."""
     no_history = Ratio(np.zeros(len(treated)), np.zeros(len(treated)))
-    control, treatment = _adjusted_arms(ratio, before or no_history, treated)
+    unadjusted = _adjusted_arms(ratio, no_history, treated)
+    adjusted = _adjusted_arms(ratio, before or no_history, treated)
+    # The past must not give a rate to an arm that has no event, nor take a rate below zero.
+    uses_cuped = before is not None and all(arm.is_inside for arm in (*unadjusted, *adjusted))
+    control, treatment = adjusted if uses_cuped else unadjusted
 
-    change = None
+    trial_size = _trial_size(unadjusted)
+    padded = _with_two_trials(control, trial_size), _with_two_trials(treatment, trial_size)
+    multiplier = _sequential_multiplier(len(treated), planned_users)
+    change = treatment.value - control.value
+    low, high = _difference_interval(*padded, multiplier)
+    difference = Estimate(value=change, interval=[min(low, change), max(high, change)])
+    verdict = verdict_on(difference, changed=len(treated), lower_is_better=True)
+
+    relative_change = relative_interval = log_error = None
     if control.value > 0:
-        change = treatment.value / control.value - 1
-
-    # The interval is taken on the logarithm of treatment over control, so there is none if an arm has no event.
-    log_error = None
-    interval = None
-    is_significant = False
+        relative_change = treatment.value / control.value - 1
+        if bounds := _relative_interval(*padded, multiplier):
+            relative_interval = [min(bounds[0], relative_change), max(bounds[1], relative_change)]
     if control.value > 0 and treatment.value > 0:
         log_error = math.sqrt(control.variance / control.value**2 + treatment.variance / treatment.value**2)
-        reach = min(_MAX_LOG_REACH, log_error * _sequential_multiplier(len(treated), planned_users))
-        factor = treatment.value / control.value
-        low = factor * math.exp(-reach) - 1
-        high = factor * math.exp(reach) - 1
-        interval = [low, high]
-        is_significant = not low <= 0 <= high
 
     return {
         "control": control.value,
         "treatment": treatment.value,
-        "relative_change": change,
-        "interval": interval,
-        "significant": is_significant,
+        "difference": difference,
+        "relative_change": relative_change,
+        "interval": relative_interval,
+        "verdict": verdict,
+        "significant": verdict != "unclear",
         "log_standard_error": log_error,
-        "cuped": before is not None,
-        "unadjusted": {"control": ratio.of(~treated).value, "treatment": ratio.of(treated).value},
+        "cuped": uses_cuped,
+        "unadjusted": {"control": unadjusted[0].value, "treatment": unadjusted[1].value},
     }
+
+
+def _trial_size(arms: tuple[_Arm, _Arm]) -> float:
+    """How many trials say as much as one independent one. If no spread tells that, it takes all of a user's."""
+    measured = [max(1, arm.trials * arm.variance / (arm.value * (1 - arm.value))) for arm in arms if arm.is_inside]
+    return max(measured or [arm.trials / arm.users for arm in arms])
+
+
+def _with_two_trials(arm: _Arm, size: float) -> _Arm:
+    """With two more trials, one of them an event, as Agresti and Caffo add. A rate of 0 then has a variance."""
+    trials = arm.trials + 2 * size
+    value = (arm.value * arm.trials + size) / trials
+    squares = arm.variance * arm.trials**2 + size**2 * (value**2 + (1 - value) ** 2)
+    return _Arm(value, squares / trials**2, arm.users, trials)
+
+
+def _difference_interval(control: _Arm, treatment: _Arm, multiplier: float) -> tuple[float, float]:
+    centre = treatment.value - control.value
+    reach = multiplier * math.sqrt(control.variance + treatment.variance)
+    return max(-1, centre - reach), min(1, centre + reach)
+
+
+def _relative_interval(control: _Arm, treatment: _Arm, multiplier: float) -> tuple[float, float] | None:
+    """Fieller's interval: each factor f for which `treatment - f * control` may be zero, less 1.
+
+    So it holds 0 just when the interval of the difference does. It has no end while the control's rate may be zero.
+    """
+    # The ends are the roots of a * f^2 - 2 * b * f + c.
+    a = control.value**2 - multiplier**2 * control.variance
+    b = control.value * treatment.value
+    c = treatment.value**2 - multiplier**2 * treatment.variance
+    if a <= 0:
+        return None
+    root = math.sqrt(b**2 - a * c)
+    return max(0, (b - root) / a) - 1, (b + root) / a - 1
 
 
 def sample_ratio(treated: Mask, planned_share: float) -> Json:
@@ -114,7 +162,7 @@ def _adjusted(ratio: Ratio, before: Ratio, slope: float, overall_before: float) 
         slope = 0.0
     value = ratio.value - slope * (before.value - overall_before)
     residuals = ratio.pulls() - slope * before.pulls()
-    return _Arm(value, float(residuals.var(ddof=1) / len(residuals)))
+    return _Arm(value, float(residuals.var(ddof=1) / len(residuals)), len(residuals), float(ratio.trials.sum()))
 
 
 def _sequential_multiplier(users: int, planned_users: int) -> float:

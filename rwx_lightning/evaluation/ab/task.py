@@ -55,11 +55,8 @@ def run(settings: EvaluateSettings) -> Findings:
     notes = [f"Sessions not judged: {reason}: {count:,}." for reason, count in not_judged.items()]
     notes.append("Intervals are 95% and sequential: they hold however often the experiment is looked at.")
     if split["mismatch"]:
-        notes.append(
-            f"WARNING: sample-ratio mismatch. {treated.mean():.1%} of users are in the treatment, not "
-            f"{settings.ab.treatment_share:.0%} (ab.treatment_share), so do not trust these results."
-        )
-    return findings_of(metrics, split, notes)
+        metrics = {name: metric | {"verdict": "invalid", "significant": False} for name, metric in metrics.items()}
+    return findings_of(metrics, split, settings.ab, notes)
 
 
 def _user_table(settings: EvaluateSettings, not_judged: Counter[str]) -> UserTable:

@@ -117,9 +117,6 @@ def choose_cases(settings: EvaluateSettings, notes: list[str]) -> Chosen:
             notes.append(f"{len(trained.flagged):,} flagged turns are left out, as their sessions were trained on.")
         return Chosen(held_out.cases(), is_held_out=True if trained_fingerprints else None)
     if trained.flagged:
-        notes.append(
-            "WARNING: every flagged turn was trained on, so these results do not show that the model generalises."
-        )
         return Chosen(trained.cases(), is_held_out=False)
     wanted = "flagged turn" if baseline else "flagged turn with a hint"
     raise InputError(" ".join([f"input: no {wanted} is left.", *notes]))

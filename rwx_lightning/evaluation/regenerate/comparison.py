@@ -74,11 +74,11 @@ def _groups_of(case: Case, measure: Measure) -> list[str]:
 def _figures(rates: dict[str, Rate], conditions: list[str], measure: Measure) -> Json:
     first, second = conditions
     figures: Json = {"turns": rates[first].count}
-    for condition in conditions:
-        if measure.is_share:
-            figures[condition] = rates[condition].as_share()
-        else:
-            figures[condition] = rates[condition].as_mean()
-    figures["change"] = rates[second].minus(rates[first])
+    if measure.is_share:
+        figures |= {condition: rates[condition].as_share() for condition in conditions}
+        figures["change"] = rates[second].minus(rates[first])
+    else:
+        figures |= {condition: rates[condition].as_mean() for condition in conditions}
+        figures["change"] = rates[second].mean_minus(rates[first])
     figures["changed_sessions"] = rates[second].clusters_unlike(rates[first])
     return figures

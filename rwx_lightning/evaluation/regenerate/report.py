@@ -2,16 +2,22 @@
 
 from rwx_lightning.evaluation.regenerate.cases import Case
 from rwx_lightning.evaluation.regenerate.comparison import MEASURES, Measure
+from rwx_lightning.evaluation.regenerate.conclusion import conclude
+from rwx_lightning.evaluation.regenerate.generations import Generation
 from rwx_lightning.reports.charts import Chart, estimates_chart
 from rwx_lightning.reports.estimates import shown
 from rwx_lightning.reports.findings import Findings
 from rwx_lightning.reports.page import Table
-from rwx_lightning.sessions.schema import Json, Message
+from rwx_lightning.reports.verdicts import points_cell
+from rwx_lightning.sessions.schema import Json
+from rwx_lightning.settings.evaluation import EvaluateSettings
 
 _MAX_SHOWN_TURNS = 300
 
 
-def findings_of(results: Json, examples: dict[Case, dict[str, Message]], notes: list[str]) -> Findings:
+def findings_of(
+    results: Json, examples: dict[Case, dict[str, Generation]], settings: EvaluateSettings, notes: list[str]
+) -> Findings:
     """`results` is for results.json. `examples` has one reply to each flagged turn under each condition."""
     conditions = results["conditions"]
     tables = []
@@ -24,7 +30,11 @@ def findings_of(results: Json, examples: dict[Case, dict[str, Message]], notes: 
         if measure.only_group is None:
             charts.append(_chart(measure, groups, conditions))
     details = list(examples.items())[:_MAX_SHOWN_TURNS]
-    return Findings("Regenerated turns", results, tables, charts, notes, template="regenerate", details=details)
+    verdict, conclusion = conclude(results, settings)
+    results = {"verdict": verdict} | results
+    return Findings(
+        "Regenerated turns", conclusion, results, tables, charts, notes, template="regenerate", details=details
+    )
 
 
 def _shown_groups(by_evidence: dict[str, Json], name: str) -> dict[str, Json]:
@@ -41,7 +51,8 @@ def _table(measure: Measure, groups: dict[str, Json], conditions: list[str]) -> 
     table = [[measure.title, "turns", *conditions, "change"]]
     for group, figures in groups.items():
         sides = [shown(figures[condition], form) for condition in conditions]
-        table.append([group, f"{figures['turns']:,}", *sides, shown(figures["change"], f"+{form}")])
+        change = points_cell(figures["change"]) if measure.is_share else shown(figures["change"], f"+{form}")
+        table.append([group, f"{figures['turns']:,}", *sides, change])
     return table
 
 

@@ -16,7 +16,7 @@ from rwx_lightning.evaluation.regenerate.requests import conditions_of
 from rwx_lightning.evaluation.serving import announce_resuming, forget_replies
 from rwx_lightning.judging.judges import Judges, in_order
 from rwx_lightning.reports.findings import Findings
-from rwx_lightning.sessions.schema import Json, Message
+from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.evaluation import EvaluateSettings
 
 
@@ -54,7 +54,7 @@ def run(settings: EvaluateSettings) -> Findings:
         notes.append(f"{ungraded:,} flagged turns have no grade: {why}.")
     notes.append("Intervals are 95%, paired by turn and clustered by session.")
     results = {"conditions": conditions, "held_out": chosen.is_held_out, "by_evidence": by_evidence}
-    return findings_of(results, examples, notes)
+    return findings_of(results, examples, settings, notes)
 
 
 def _saved_replies(path: Path, cases: list[Case], conditions: list[str]) -> Iterator[_Reply]:
@@ -74,11 +74,11 @@ def _graded(replies: list[_Reply], judges: Judges | None, concurrency: int) -> d
     return graded
 
 
-def _first_replies_to_flagged_turns(replies: list[_Reply]) -> dict[Case, dict[str, Message]]:
-    examples: dict[Case, dict[str, Message]] = defaultdict(dict)
+def _first_replies_to_flagged_turns(replies: list[_Reply]) -> dict[Case, dict[str, Generation]]:
+    examples: dict[Case, dict[str, Generation]] = defaultdict(dict)
     for reply in replies:
         if reply.case.kind != UNFLAGGED:
-            examples[reply.case].setdefault(reply.generation.condition, reply.generation.reply)
+            examples[reply.case].setdefault(reply.generation.condition, reply.generation)
     return examples
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rwx_lightning.evaluation.rollouts.playing import facts_of
 from rwx_lightning.evaluation.tool_errors.tally import Tally
-from rwx_lightning.reports.verdicts import Verdict, verdict_on
+from rwx_lightning.reports.verdicts import Verdict
 from rwx_lightning.sessions.schema import Json, Session
 
 
@@ -49,8 +49,11 @@ class Comparison:
         of_model = _tally([pair.model for pair in pairs])
         of_baseline = _tally([pair.baseline for pair in pairs])
         self.changes = of_model.changes_from(of_baseline)
-        changed_groups = of_model.success.clusters_unlike(of_baseline.success)
-        self.verdict: Verdict = verdict_on(self.changes["task_success"], changed_groups)
+        self.success = of_model.success_against(of_baseline)  # None if either has no outcomes.
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.success.verdict if self.success else "unclear"
 
 
 def _tally(sessions: list[Session]) -> Tally:

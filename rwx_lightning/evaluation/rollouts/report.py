@@ -1,29 +1,37 @@
-"""The verdict, tables and charts of rollouts, and the sessions that the page shows."""
+"""The conclusion, tables and charts of rollouts, and the sessions that the page shows."""
 
 from collections import Counter
 
 from rwx_lightning.evaluation.rollouts.comparison import Comparison, Played
 from rwx_lightning.evaluation.rollouts.playing import FINISHED, facts_of
 from rwx_lightning.reports.charts import estimates_chart
-from rwx_lightning.reports.estimates import Estimate, shown
+from rwx_lightning.reports.estimates import Estimate, in_words, shown
 from rwx_lightning.reports.findings import Findings
 from rwx_lightning.reports.page import Table
-from rwx_lightning.reports.verdicts import in_points, sentence
+from rwx_lightning.reports.verdicts import Conclusion, points_cell, sentence
 from rwx_lightning.sessions.schema import Json
 
 _MAX_SHOWN = 100  # Trials on the page.
 _MAX_ENDINGS = 8  # Reasons why sessions ended, for each model.
-_NO_OUTCOMES = "The sessions have no outcome, as there is no get_reward. A judge in `curate` can give them one."
+_NO_OUTCOMES = Conclusion(
+    "There is no verdict: the sessions have no outcome.",
+    "Give the environment a get_reward, or have a judge in `curate` rate them.",
+    is_warning=True,
+)
+_NEXT_STEPS = {
+    "better": "Use {model}. `export` prepares a run for a server.",
+    "worse": "Keep {baseline}, and read the tasks that changed in the report.",
+    "unclear": "Play more tasks: four times as many halve the interval.",
+}
 
 
 def findings_of(model: Played, baseline: Played | None = None) -> Findings:
     results = model.figures()
-    success = results["task_success"]
     sides = [results]
     notes = _unusual_endings(model)
     tables = []
     if baseline is None:
-        verdict = f"{model.name} succeeds in {shown(success)} of {results['sessions']:,} sessions."
+        conclusion = _of_one_model(results)
         failed = [session for session in model.sessions if session.outcome == "failure"]
         rows = [[(model.name, session)] for session in failed]
         heading = "Sessions that failed"
@@ -32,14 +40,12 @@ def findings_of(model: Played, baseline: Played | None = None) -> Findings:
         changes = comparison.changes
         sides.insert(0, baseline.figures())
         results = results | {"baseline": sides[0], "change": changes, "verdict": comparison.verdict}
-        verdict = sentence(comparison.verdict, model.name, baseline.name, "task success", changes["task_success"])
+        conclusion = _of_two_models(comparison, model.name, baseline.name)
         notes += _unusual_endings(baseline)
         tables.append(_changes_table(changes))
         losses_first = sorted(comparison.changed, key=lambda pair: pair.gain)
         rows = [[(baseline.name, pair.baseline), (model.name, pair.model)] for pair in losses_first]
         heading = "Tasks that changed"
-    if success["value"] is None:
-        verdict = _NO_OUTCOMES
 
     if len(rows) > _MAX_SHOWN:
         heading += f": the first {_MAX_SHOWN} of {len(rows):,}"
@@ -47,14 +53,30 @@ def findings_of(model: Played, baseline: Played | None = None) -> Findings:
     chart = estimates_chart("Task success (%)", {side["model"]: side["task_success"] for side in sides})
     return Findings(
         "Rollouts",
+        conclusion,
         results,
         [_overview_table(sides), *tables],
         [chart],
         notes,
         template="rollouts",
         details=[(heading, rows[:_MAX_SHOWN])],
-        verdict=verdict,
     )
+
+
+def _of_one_model(figures: Json) -> Conclusion:
+    if figures["task_success"]["value"] is None:
+        return _NO_OUTCOMES
+    return Conclusion(
+        f"{figures['model']} succeeds in {in_words(figures['task_success'])} of {figures['sessions']:,} sessions.",
+        "Set rollouts.baseline to compare it with another model, or `curate` sessions.jsonl to train on it.",
+    )
+
+
+def _of_two_models(comparison: Comparison, model: str, baseline: str) -> Conclusion:
+    if comparison.success is None:
+        return _NO_OUTCOMES
+    next_step = _NEXT_STEPS[comparison.verdict].format(model=model, baseline=baseline)
+    return Conclusion(sentence(model, baseline, [comparison.success]), next_step)
 
 
 def _overview_table(sides: list[Json]) -> Table:
@@ -69,8 +91,8 @@ def _overview_table(sides: list[Json]) -> Table:
 def _changes_table(changes: dict[str, Estimate]) -> Table:
     return [
         ["Model minus baseline", ""],
-        ["task success", in_points(changes["task_success"])],
-        ["tool errors", in_points(changes["rate"])],
+        ["task success", points_cell(changes["task_success"])],
+        ["tool errors", points_cell(changes["rate"])],
         ["calls a session", shown(changes["calls_per_session"], "+.2f")],
     ]
 

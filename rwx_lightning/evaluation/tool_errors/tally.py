@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from rwx_lightning.reports.intervals import Rate
+from rwx_lightning.reports.verdicts import Difference, verdict_on
 from rwx_lightning.sessions.schema import Json, Session
 from rwx_lightning.tool_calls.failures import Patterns, counted_results
 from rwx_lightning.tool_calls.faults import OTHER, checked_calls
@@ -58,8 +59,23 @@ class Tally:
         return {
             "rate": self.failures.minus(baseline.failures),
             "task_success": self.success.minus(baseline.success),
-            "calls_per_session": self._calls_per_session.minus(baseline._calls_per_session),
+            "calls_per_session": self._calls_per_session.mean_minus(baseline._calls_per_session),
         }
+
+    def error_rate_against(self, baseline: "Tally") -> Difference | None:
+        return _difference("tool error rate", self.failures, baseline.failures, lower_is_better=True)
+
+    def success_against(self, baseline: "Tally") -> Difference | None:
+        return _difference("task success", self.success, baseline.success, lower_is_better=False)
+
+
+def _difference(measure: str, share: Rate, baseline: Rate, lower_is_better: bool) -> Difference | None:
+    """None if either side has nothing to measure."""
+    if share.value is None or baseline.value is None:
+        return None
+    change = share.minus(baseline)
+    verdict = verdict_on(change, share.clusters_unlike(baseline), lower_is_better)
+    return Difference(measure, share.value, baseline.value, change, verdict)
 
 
 def _kinds_of_failure(session: Session, errors: int) -> Counter[str]:

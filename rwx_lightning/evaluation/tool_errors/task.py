@@ -25,6 +25,4 @@ def run(settings: EvaluateSettings) -> Findings:
     if has_calls and not can_tell_failures:
         raise InputError(NO_FAILURE_SEEN)
 
-    baseline, *others = tallies
-    comparisons = {name: {"against": baseline} | tallies[name].changes_from(tallies[baseline]) for name in others}
-    return findings_of({name: tally.results() for name, tally in tallies.items()}, comparisons)
+    return findings_of(tallies, settings.inputs)

@@ -28,8 +28,13 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False)
 _NESTED_LETTER_ESCAPE = re.compile(r"\\\\{1,7}u([\da-fA-F]{4})")  # \\u00e9, in JSON that is itself inside a string
 
 
-def pseudonymized(session: Json, in_prompt: Findings, in_rest: Findings, seed: str) -> Session | None:
-    """The session with stand-ins, or None if they cannot hide all that was found."""
+def pseudonymized(
+    session: Json, in_prompt: Findings, in_rest: Findings, seed: str, replaced_kinds: set[str] | None = None
+) -> Session | None:
+    """The session with stand-ins, or None if they cannot hide all that was found.
+
+    The kind of each value that got one is added to `replaced_kinds`. That includes names and postcodes.
+    """
     findings = in_prompt | in_rest
     system, passages = split_off_prompt(session)
     if _ABOUT_ONE_PERSON.intersection(in_prompt.values()):
@@ -39,7 +44,8 @@ def pseudonymized(session: Json, in_prompt: Findings, in_rest: Findings, seed: s
         return None
 
     values = _values_to_replace(findings, passages)
-    replacer = _replacer(draw_replacements(values, in_prompt, seed))
+    replacements = draw_replacements(values, in_prompt, seed)
+    replacer = _replacer(replacements)
     written = _NESTED_LETTER_ESCAPE.sub(_unescaped, _ENCODER.encode(session))
     places = replacer.places(written)
     disguised, untouched = replaced(written, places)
@@ -49,6 +55,8 @@ def pseudonymized(session: Json, in_prompt: Findings, in_rest: Findings, seed: s
     replaced_cores = {place.core for place in places}
     if wanted_cores - replaced_cores or replacer.places(readable(untouched)):
         return None
+    if replaced_kinds is not None:
+        replaced_kinds.update(entry.kind for entry in replacements if entry.core in replaced_cores)
     try:
         return Session.model_validate_json(disguised)
     except ValidationError:
