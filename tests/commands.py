@@ -9,7 +9,10 @@ from unittest import mock
 import pytest
 from safetensors.torch import load_file
 
+from tests.preloading import PreloadedPython
 from tests.samples import ROOT
+
+preloaded_python = PreloadedPython()
 
 
 def in_process(module, *overrides):
@@ -17,11 +20,17 @@ def in_process(module, *overrides):
         module.main()
 
 
-def start(folder, *arguments, path=ROOT, **variables):
+def start(folder, *arguments, path=ROOT, fresh=None, **variables):
+    """Run `python ARGUMENTS`. Unless `fresh` says, `train` and the tests' own modules start with torch preloaded."""
+    arguments = list(map(str, arguments))
+    if fresh is None:
+        fresh = not " ".join(arguments).startswith(("-m rwx_lightning.train", "-m tests."))
     environment = os.environ | {"PYTHONPATH": str(path)} | variables
     environment.pop("WANDB_SERVICE", None)  # That of an earlier run in this process.
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=folder, env=environment, **pipes)
+    if fresh:
+        return subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, **pipes)
+    return preloaded_python.start(arguments, cwd=folder, env=environment, **pipes)
 
 
 def finish(process, code=0):

@@ -10,7 +10,8 @@ from huggingface_hub.constants import HF_HOME
 from rwx_lightning import curate as curate_command
 from rwx_lightning import evaluate as evaluate_command
 from rwx_lightning import train as train_command
-from tests.commands import in_process, lines
+from rwx_lightning.distributed import rank_processes
+from tests.commands import in_process, lines, preloaded_python
 from tests.samples import tiny_model, tiny_tokenizer, write
 from tests.servers import serving
 
@@ -19,6 +20,10 @@ torch.set_num_threads(1)  # The tests run in parallel, on tensors too small to s
 
 def pytest_collection_finish():
     gc.freeze()  # The imported libraries need not be searched for garbage again and again.
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # Or Triton's bindings report the frozen objects as leaks.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,6 +41,20 @@ def _isolated(tmp_path_factory):
         patch.setenv("WANDB_X_DISABLE_STATS", "true")
         patch.setenv("WANDB_X_DISABLE_META", "true")
         patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _preloading(_isolated):
+    """Ranks that a test starts from its own process are preloaded too."""
+    start_rank = rank_processes.start_rank
+
+    def start_preloaded_rank(*arguments):
+        with preloaded_python.spawning():
+            return start_rank(*arguments)
+
+    with preloaded_python.available(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rank_processes, "start_rank", start_preloaded_rank)
         yield
 
 

@@ -53,7 +53,7 @@ def on_every_rank(trainer: TrainerSettings, job: Callable[[], None]) -> None:
     if is_launched() or _ranks_per_node(trainer) == 1:
         job()
     else:
-        run_ranks(job, _rank_environments(trainer))
+        run_ranks(job, rank_environments(_ranks_per_node(trainer), trainer.num_nodes))
 
 
 def _ranks_per_node(trainer: TrainerSettings) -> int:
@@ -68,14 +68,13 @@ def _ranks_per_node(trainer: TrainerSettings) -> int:
     return max(1, torch.cuda.device_count())
 
 
-def _rank_environments(trainer: TrainerSettings) -> list[dict[str, str]]:
+def rank_environments(ranks_per_node: int, nodes: int = 1) -> list[dict[str, str]]:
     """For each rank of this node, the variables that torchrun would give it."""
-    ranks_per_node = _ranks_per_node(trainer)
     first_rank = int(os.environ.get("NODE_RANK", 0)) * ranks_per_node
     shared = {
         "MASTER_ADDR": os.environ.get("MASTER_ADDR", "127.0.0.1"),
         "MASTER_PORT": os.environ.get("MASTER_PORT", str(_free_port())),
-        "WORLD_SIZE": str(ranks_per_node * trainer.num_nodes),
+        "WORLD_SIZE": str(ranks_per_node * nodes),
         "LOCAL_WORLD_SIZE": str(ranks_per_node),
     }
     return [

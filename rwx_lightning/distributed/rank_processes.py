@@ -24,14 +24,7 @@ _TERMINATED_EXIT_CODE = 128 + signal.SIGTERM
 
 def run_ranks(job: Callable[[], None], environments: list[dict[str, str]]) -> None:
     """Run `job` once in each environment, and raise the first failure of any rank as soon as the others are gone."""
-    context = multiprocessing.get_context("spawn")
-    ranks: dict[Connection, BaseProcess] = {}
-    for environment in environments:
-        receiver, sender = context.Pipe(duplex=False)
-        process = context.Process(target=_run_rank, args=(job, environment, sender), name=f"Rank {environment['RANK']}")
-        process.start()
-        sender.close()  # The rank now holds the only sending end, so the pipe closes when the rank ends.
-        ranks[receiver] = process
+    ranks = dict(start_rank(job, environment) for environment in environments)
 
     def pass_on_sigterm(*_: Any) -> None:
         for process in ranks.values():
@@ -45,6 +38,17 @@ def run_ranks(job: Callable[[], None], environments: list[dict[str, str]]) -> No
         for rank in ranks.values():
             rank.kill()
             rank.join()
+
+
+def start_rank(job: Callable[[], None], environment: dict[str, str]) -> tuple[Connection, BaseProcess]:
+    """Returns the rank's pipe and its process."""
+    # A fork would be quicker, but it cannot use CUDA once any imported library has, and some do as they are imported.
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_run_rank, args=(job, environment, sender), name=f"Rank {environment['RANK']}")
+    process.start()
+    sender.close()  # The rank now holds the only sending end, so the pipe closes when the rank ends.
+    return receiver, process
 
 
 def _wait_for(ranks: dict[Connection, BaseProcess]) -> None:

@@ -186,7 +186,7 @@ def test_a_wheel_trains_in_an_empty_folder_with_wandb_offline(tmp_path, model_fo
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
     (empty := tmp_path / "empty").mkdir()
     options = ["+experiment=opsd", f"model.name={model_folder}", "trainer.max_steps=2"]
-    output = program(empty, "-m", "rwx_lightning.train", *options, path=tmp_path / "site")
+    output = program(empty, "-m", "rwx_lightning.train", *options, path=tmp_path / "site", fresh=True)
     assert sum("W&B" in line for line in output.splitlines()) == 1
 
     (run,) = empty.glob("outputs/*/*")

@@ -12,17 +12,6 @@ from rwx_lightning.run_folder import RunFolder
 from tests.commands import files, finish, losses, program, refusal, rows, start, weights
 
 OPTIONS = ["trainer.max_steps=6", "checkpoint.every_steps=2", "teacher.weights=ema", "teacher.ema_decay=0.5"]
-KILLED_WHILE_SAVING = """
-import os, runpy, torch
-save = torch.save
-def half(checkpoint, path):
-    save(checkpoint, path)
-    if checkpoint["global_step"] == 4:
-        os.truncate(path, os.path.getsize(path) // 2)
-        os.kill(os.getpid(), 9)
-torch.save = half
-runpy.run_module("rwx_lightning.train", run_name="__main__")
-"""
 
 
 def assert_as_if_uninterrupted(run, train):
@@ -35,7 +24,7 @@ def assert_as_if_uninterrupted(run, train):
 
 def test_kill_9_in_the_middle_of_a_checkpoint(train, tmp_path, model_folder):
     options = [*OPTIONS, f"model.name={model_folder}", "run_dir=run", "trainer.accelerator=cpu"]
-    finish(start(tmp_path, "-c", KILLED_WHILE_SAVING, *options), -9)
+    finish(start(tmp_path, "-m", "tests.running.killed_while_saving", *options), -9)
     run = tmp_path / "run"
     assert len(rows(run)) == 4
     (first_log,) = run.glob("wandb/offline-run-*")
