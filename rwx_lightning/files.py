@@ -13,11 +13,21 @@ from filelock import FileLock, Timeout
 from rwx_lightning.errors import InputError
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def draft_of(path: Path, writer: str = "") -> Path:
+    """A hidden name beside `path`, for what is not whole yet, or no longer."""
+    return path.with_name(f".{path.name}{writer}.draft")
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 @contextmanager
@@ -26,10 +36,9 @@ def whole_file(path: Path, shared: bool = False) -> Iterator[Path]:
 
     If other processes may write the same content there, say that it is `shared`.
     """
-    writer = secrets.token_hex(4) if shared else ""
-    draft = path.with_name(f".{path.name}{writer}.draft")
+    draft = draft_of(path, secrets.token_hex(4) if shared else "")
     path.parent.mkdir(parents=True, exist_ok=True)
-    _remove(draft)
+    remove(draft)
     try:
         yield draft
         if path.is_dir():  # The user may have put files of their own in it.
@@ -38,7 +47,7 @@ def whole_file(path: Path, shared: bool = False) -> Iterator[Path]:
         else:
             draft.replace(path)
     finally:
-        _remove(draft)
+        remove(draft)
 
 
 def write_whole(path: Path, text: str, shared: bool = False) -> None:

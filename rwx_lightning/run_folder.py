@@ -58,7 +58,7 @@ class RunFolder:
         return self.checkpoint_folder / f"step-{step:08d}.ckpt"
 
     def checkpoints(self) -> list[Path]:
-        """Oldest first."""
+        """Oldest first. Those of a sharded run are folders."""
         return sorted(self.checkpoint_folder.glob("step-*.ckpt"))
 
     def find_checkpoint(self, wanted: int | Path | None) -> Path:
@@ -70,7 +70,7 @@ class RunFolder:
         if isinstance(wanted, int):
             wanted = self.checkpoint(wanted)
         path = wanted or saved[-1]
-        if not path.is_file():
+        if not path.exists():
             steps = ", ".join(str(int(path.stem.removeprefix("step-"))) for path in saved)
             raise InputError(f"checkpoint: there is no {path}; the run has kept steps {steps}.")
         return path

@@ -24,6 +24,9 @@ class Steps(lightning.Callback):
     def __init__(self):
         self.batches, self.gradients, self.metrics = [], [], []
 
+    def on_train_start(self, trainer, module):
+        self.context_parallel = getattr(trainer.strategy, "context_parallel", 1)
+
     def on_train_batch_start(self, trainer, module, batch, index):
         if len(self.batches) == len(self.gradients):
             self.batches.append([])
@@ -64,6 +67,7 @@ def ids_by_step(steps):
     if torch.distributed.is_initialized():
         ids = [None] * torch.distributed.get_world_size()
         torch.distributed.all_gather_object(ids, steps.session_ids)
+        ids = ids[:: steps.context_parallel]  # The ranks of a context group have the same sessions.
     return [[name for rank in step for name in rank] for step in zip(*ids, strict=True)]
 
 

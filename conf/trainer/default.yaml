@@ -3,6 +3,7 @@ accelerator: auto
 strategy: auto
 devices: 1
 num_nodes: 1
+context_parallel: 1 # ours: how many ranks read each micro-batch together
 precision: null # bf16-mixed on CUDA, 32-true on CPU
 max_epochs: 2
 max_steps: null # setting it lifts max_epochs

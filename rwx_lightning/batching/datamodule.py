@@ -20,7 +20,7 @@ from rwx_lightning.errors import InputError
 from rwx_lightning.files import user_cache
 from rwx_lightning.sessions.schema import Outcome
 from rwx_lightning.settings.common import HINT_FORMAT, Privacy, validated
-from rwx_lightning.settings.training import DataSettings, Focus
+from rwx_lightning.settings.training import MAX_TOKENS, DataSettings, Focus
 from rwx_lightning.tokenizing.example_kinds import PreferencePairs, RecordedSessions
 from rwx_lightning.tokenizing.limits import context_length
 from rwx_lightning.tokenizing.preparation import DataReport, Preparation
@@ -56,7 +56,7 @@ class SessionDataModule(LightningDataModule):
         val_path: _Named | Sequence[_Named] | None = None,
         pairs: bool = False,
         sessions_per_step: int = 8,
-        max_tokens: int = 32_768,
+        max_tokens: int = MAX_TOKENS,
         max_length: int | None = None,
         long: Literal["drop", "window"] = "drop",
         val_fraction: float = 0.0,

@@ -1,17 +1,23 @@
-"""Lightning's FSDP2 strategy, with the same one-file checkpoints as a single device writes."""
+"""Lightning's FSDP2 strategy, with checkpoints that open on any number of ranks and under any strategy."""
 
 import ctypes
 import platform
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch.strategies import ModelParallelStrategy
 from torch import Tensor
+from torch.distributed import tensor as dtensor
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor import Replicate, Shard
 from torch.optim import Optimizer
 
+from rwx_lightning.distributed.ddp_strategy import SplitsContext
+from rwx_lightning.distributed.sharded_checkpoints import ShardWriter, read_shards
 from rwx_lightning.distributed.sharding import placed_like, whole
 from rwx_lightning.workarounds.blank_checkpoint import distinct_tensors, save_blank
 from rwx_lightning.workarounds.model_parallel_strategy import set_data_parallel_size
@@ -20,11 +26,29 @@ _M_MMAP_THRESHOLD = -3  # The number of this option of `mallopt`, from glibc's m
 _LARGE_BLOCK_BYTES = 2**20
 
 
-class FSDP2Strategy(ModelParallelStrategy):
-    """Shards weights, gradients and optimizer state over all ranks. A checkpoint resumes on any number of them."""
+class FSDP2Strategy(SplitsContext, ModelParallelStrategy):
+    """Shards weights, gradients and optimizer state. A checkpoint resumes on any number of ranks.
 
-    def __init__(self, timeout: timedelta = timedelta(minutes=30)) -> None:
+    Args:
+        timeout: How long a rank waits for the others.
+        within_nodes: Shard over each node's ranks, so that every node holds one copy (HSDP), and not over all ranks.
+        context_parallel: How many ranks read each micro-batch together.
+    """
+
+    def __init__(
+        self, timeout: timedelta = timedelta(minutes=30), *, within_nodes: bool = False, context_parallel: int = 1
+    ) -> None:
         super().__init__(tensor_parallel_size=1, timeout=timeout)
+        self._within_nodes = within_nodes
+        self.context_parallel = context_parallel
+
+    @cached_property
+    def weight_mesh(self) -> DeviceMesh:
+        """The ranks must be connected. The first use is a collective."""
+        if not self._within_nodes or self.num_nodes == 1:
+            return self.device_mesh["data_parallel"]
+        shape = (self.num_nodes, self.num_processes)
+        return init_device_mesh(self.root_device.type, shape, mesh_dim_names=("copies", "shards"))
 
     def setup_environment(self) -> None:
         set_data_parallel_size(self, self.num_nodes * self.num_processes)
@@ -46,13 +70,19 @@ class FSDP2Strategy(ModelParallelStrategy):
         return optimizer.state_dict()
 
     def save_checkpoint(self, checkpoint: dict[str, Any], filepath: str | Path, storage_options: Any = None) -> None:
+        """As one file, like a single device's, unless `storage_options` is a `ShardWriter`."""
+        if isinstance(storage_options, ShardWriter):
+            storage_options.start(checkpoint, Path(filepath))
+        else:
+            self._save_as_one_file(checkpoint, Path(filepath))
+
+    def _save_as_one_file(self, checkpoint: dict[str, Any], path: Path) -> None:
         """Rank 0 lays out the file, then fills it one gathered tensor at a time."""
         tensors = distinct_tensors(checkpoint)
         if not self.is_global_zero:
             for tensor in tensors:
                 whole(tensor.detach())  # This sends rank 0 this rank's part.
             return
-        path = Path(filepath)
         path.parent.mkdir(parents=True, exist_ok=True)
         offsets = save_blank(checkpoint, path)
         with path.open("r+b") as file:
@@ -61,9 +91,16 @@ class FSDP2Strategy(ModelParallelStrategy):
                 file.write(_bytes_of(whole(tensor.detach())))
 
     def load_checkpoint(self, checkpoint_path: str | Path, weights_only: bool | None = None) -> dict[str, Any]:
-        """The file is mapped into memory, so that no rank has to hold all of it."""
+        """No rank holds all of it: a folder is read in shards, and a file is mapped into memory."""
+        if Path(checkpoint_path).is_dir():
+            return read_shards(Path(checkpoint_path), self._empty_shard)
         checkpoint: dict[str, Any] = torch.load(checkpoint_path, "cpu", weights_only=True, mmap=True)
         return checkpoint
+
+    def _empty_shard(self, like: Tensor) -> Tensor:
+        """Cut as FSDP cuts a weight: by its first dimension, over the last dimension of the mesh."""
+        placements = [*[Replicate()] * (self.weight_mesh.ndim - 1), Shard(0)]
+        return dtensor.empty(like.shape, dtype=like.dtype, device_mesh=self.weight_mesh, placements=placements)
 
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
         with torch.no_grad():

@@ -45,6 +45,7 @@ def choose_hints(
     """For each hint made by rule in these sessions of the store, the first wording that passes the check."""
     if not (data.report.rule_hints and rows):
         return []
+    backbone = backbone.unsplit()
     mesh = backbone.mesh
     if mesh.is_first:
         _log.info("Checking the hints that rules made: with each, the model must write an acceptable call.")

@@ -34,9 +34,11 @@ class WeightedSum(NamedTuple):
 
 
 def _chunks(head: Head, hidden: Tensor, count: int) -> list[slice]:
+    """Those that fall to this rank of its context group."""
     logits_at_once = _CPU_CHUNK if hidden.is_cpu else _GPU_CHUNK
     size = max(1, logits_at_once // head.vocabulary)
-    return [slice(start, start + size) for start in range(0, count, size)]
+    chunks = [slice(start, start + size) for start in range(0, count, size)]
+    return chunks[head.context.rank :: head.context.size]
 
 
 def _zeros(hidden: Tensor) -> Tensor:
@@ -49,7 +51,7 @@ def log_probability(head: Head, hidden: Tensor, recorded: Tensor) -> Tensor:
     logprob = _zeros(hidden)
     for chunk in _chunks(head, hidden, len(hidden)):
         logprob[chunk] = -cross_entropy(recorded[chunk], head(hidden[chunk]).log_softmax(-1))
-    return logprob
+    return head.context.sum(logprob)
 
 
 def imitation(recorded: Tensor, targets: Tensor, weights: Tensor) -> Term:
@@ -89,8 +91,9 @@ def weighted_sum(head: Head, hidden: Tensor, recorded: Tensor, terms: Sequence[T
                     total += part
             del student  # Before the next chunk's logits are made.
 
+    # Each rank has the gradient of its own chunks only. The sum's backward makes up for the average over the ranks.
     loss = _KnownGradient.apply(loss, [d_hidden, *d_trained], hidden, *trained)
-    return WeightedSum(loss, costs, logprob)
+    return WeightedSum(*map(head.context.sum, (loss, costs, logprob)))
 
 
 class _KnownGradient(torch.autograd.Function):

@@ -45,7 +45,7 @@ class Totals:
     def over_ranks(self, mesh: Mesh) -> "Totals":
         self.peak_memory = peak_memory(mesh.device)
         combined = Totals()
-        for of_rank in mesh.from_every_rank(self):
+        for of_rank in mesh.from_every_share(self):
             combined.sums.update(of_rank.sums)
             combined.session_ids += of_rank.session_ids
             combined.non_finite_ids += of_rank.non_finite_ids

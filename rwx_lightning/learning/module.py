@@ -73,8 +73,8 @@ class TreeModule[S: HasLoss](SteppingModule[S]):
         startup.check_trainer(self.model, self.trainer)
         make_trainable(self.model, str(self.trainer.precision))
         self.mesh = Mesh.of(self.trainer)
-        self.backbone = Backbone(self.model, self.mesh)
         data = startup.data_of(self.trainer)
+        self.backbone = Backbone(self.model, self.mesh, data.settings.max_tokens)
         startup.check_data(data, self.backbone, self.reads_pairs)
         if stage == "fit":
             data.require_targets(self.imitate)

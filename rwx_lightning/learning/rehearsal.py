@@ -16,15 +16,15 @@ DEVICE_TYPES = ("cuda",)  # On CPU, running out of memory kills the process inst
 
 def rehearse(module: SteppingModule[Any], data: SessionDataModule) -> None:
     micro = _largest_micro_batch(module, data)
-    fits = _fits(module, micro, data.settings.max_tokens)
+    fits = _fits(module, micro)
     module.zero_grad()
-    if not module.mesh.is_sharded:  # Under FSDP the other ranks are waiting inside a layer, and cannot be asked.
+    if not module.mesh.meets_in_layers:  # Or the other ranks are waiting inside one, and cannot be asked.
         fits = module.trainer.strategy.reduce_boolean_decision(fits, all=True)
     if not fits:
         key = "data.max_tokens" if len(micro.session_ids) > 1 else "data.max_length"
         raise InputError(
             f"{key}: a micro-batch of about {len(micro.student):,} tokens does not fit in the GPU's memory; lower this "
-            "setting, or set model.activation_checkpointing=true or peft=lora."
+            "setting, or run `preview` with the same arguments for a layout that fits."
         )
 
 
@@ -38,7 +38,7 @@ def _largest_micro_batch(module: SteppingModule[Any], data: SessionDataModule) -
     return largest
 
 
-def _fits(module: SteppingModule[Any], micro: MicroBatch, max_tokens: int) -> bool:
+def _fits(module: SteppingModule[Any], micro: MicroBatch) -> bool:
     """One forward and backward, beside the gradients and Adam's two moments that a real step holds too."""
     has_moments = "betas" in module.trainer.optimizers[0].defaults
     moments = []
@@ -48,7 +48,7 @@ def _fits(module: SteppingModule[Any], micro: MicroBatch, max_tokens: int) -> bo
             if has_moments:
                 moments += [torch.empty_like(weight), torch.empty_like(weight)]
         with module.trainer.precision_plugin.forward_context():
-            loss = module.score(micro, 0.0, max_tokens).loss
+            loss = module.score(micro, 0.0).loss
         module.backward(loss)
         if has_moments:  # Adam's update then takes room for one more copy of the weights.
             moments += map(torch.empty_like, trained_weights(module).values())

@@ -17,8 +17,13 @@ class ShardableModule(LightningModule):
         strategy = self.trainer.strategy
         is_sharded_already = isinstance(self, FSDPModule)
         if isinstance(strategy, FSDP2Strategy) and not is_sharded_already:
-            sharding.shard(self, strategy.device_mesh["data_parallel"], self.trainer.precision == "bf16-mixed")
+            sharding.shard(self, strategy.weight_mesh, self.trainer.precision == "bf16-mixed")
             register_fsdp_forward_method(self, "_as_fsdp_forward")
+
+    def reduce_across_nodes(self, in_next_backward: bool) -> None:
+        """When weights are sharded within nodes, gradients can add up in each node until a step's last backward."""
+        if isinstance(self, FSDPModule):
+            self.set_requires_all_reduce(in_next_backward)
 
     def with_whole_head[T](self, work: Callable[[], T]) -> T:
         """Run `work` with the embedding and the head whole. FSDP reduces their gradients in the backward."""

@@ -41,11 +41,12 @@ class SteppingModule[S: HasLoss](ShardableModule, ABC):
             self.zero_grad()
         batches_of_step = slice(first, min(first + window, self.trainer.num_training_batches))
         self.step_denominator = self.denominator(batch, batches_of_step)
-        scale = self.mesh.data_parallel_size / self.step_denominator  # DDP and FSDP will average over the ranks.
+        scale = self.mesh.data_parallel_size / self.step_denominator  # DDP and FSDP will average the shares.
 
         loss = torch.zeros((), device=self.device)
         for micro, is_filler, is_last in self.micro_batches(self.pack(batch)):
-            scores = self.score(micro, 0.0 if is_filler else scale, batch.max_tokens)
+            scores = self.score(micro, 0.0 if is_filler else scale)
+            self.reduce_across_nodes(is_last)
             if not is_last:  # The last backward is left to Lightning, and is the only one that DDP synchronises.
                 with torch.autocast(self.device.type, enabled=False):
                     self.trainer.strategy.backward(scores.loss, None)
@@ -86,7 +87,7 @@ class SteppingModule[S: HasLoss](ShardableModule, ABC):
         """What the loss is divided by, in the optimizer step that is made of these batches of the epoch."""
 
     @abstractmethod
-    def score(self, micro: MicroBatch, scale: float, max_tokens: int = 0) -> S:
+    def score(self, micro: MicroBatch, scale: float) -> S:
         """Its `loss` is summed over the micro-batch, and multiplied by `scale`."""
 
     @abstractmethod

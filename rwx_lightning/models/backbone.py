@@ -22,19 +22,18 @@ from rwx_lightning.batching.tree import Tree, build_tree
 from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.errors import InputError
 from rwx_lightning.models import families
+from rwx_lightning.models.activations import Activations
 from rwx_lightning.models.head import Head
 from rwx_lightning.models.lora import fused_lora, plain_layers
 from rwx_lightning.models.readiness import without_peft_wrapper
 from rwx_lightning.models.tree_decoder import reading_trees
 from rwx_lightning.models.tree_pass import KeysAndValues, TreePass
+from rwx_lightning.settings.training import MAX_TOKENS
 from rwx_lightning.tokenizing.paths import FILLER, Segment
 
 _log = logging.getLogger(__name__)
 
 Pass = Callable[[], Tensor]  # One call of the decoder, not yet made. It returns hidden states.
-
-# However large the budget, no more than this many tokens times layers escape activation checkpointing.
-_MAX_KEPT_ACTIVATIONS = 32_768
 
 # What a rank reads when it has nothing left to do, but must keep step with the others.
 _IDLE_TREE = build_tree([FILLER.turns[0].student])
@@ -43,20 +42,21 @@ _IDLE_TREE = build_tree([FILLER.turns[0].student])
 class Backbone:
     """Runs a model's decoder over trees of tokens, in one pass if the model takes trees and row by row if not."""
 
-    def __init__(self, model: PreTrainedModel | PeftModel, mesh: Mesh | None = None) -> None:
+    def __init__(
+        self, model: PreTrainedModel | PeftModel, mesh: Mesh | None = None, max_tokens: int = MAX_TOKENS
+    ) -> None:
+        """`max_tokens` is the size of a full micro-batch."""
         _check_supported(model)
         self.as_given = model
         self.model = without_peft_wrapper(model)
         self.decoder = families.text_decoder(self.model)
-        self.head = Head(self.model)
+        self.mesh = mesh or Mesh()
+        self.head = Head(self.model, self.mesh.context)
         self.config = self.model.config.get_text_config()
         self.why_rows = families.why_rows(self.decoder)  # The start-up probe may find another reason.
-        self.mesh = mesh or Mesh()
         self._remembers_only_keys = families.remembers_only_keys(self.decoder)
         self._lora_layers = plain_layers(self.decoder)
-        self._checkpointed_layers: list[Any] = [
-            layer for layer in families.layers_of(self.decoder) if getattr(layer, "gradient_checkpointing", False)
-        ]
+        self._activations = Activations(self.decoder, max_tokens, self.mesh.context.size)
 
     @property
     def takes_trees(self) -> bool:
@@ -74,7 +74,7 @@ class Backbone:
 
     @contextmanager
     def fitted(self) -> Iterator[None]:
-        """Swap in our LoRA forward and tree attention.
+        """Swap in our LoRA forward, tree attention and tiles.
 
         The block must enclose the backward too, since activation checkpointing runs the forward again there.
         """
@@ -82,6 +82,7 @@ class Backbone:
             fittings.enter_context(fused_lora(self._lora_layers))
             if self.takes_trees:
                 fittings.enter_context(reading_trees(self.decoder))
+                fittings.enter_context(self._activations.tiling())
             yield
 
     def on_rows(self) -> "Backbone":
@@ -89,6 +90,21 @@ class Backbone:
         plain = copy(self)
         plain.why_rows = "rows were asked for"
         return plain
+
+    def unsplit(self) -> "Backbone":
+        """The same model, for work in which each rank reads texts of its own."""
+        alone = copy(self)
+        alone.mesh = self.mesh.unsplit()
+        alone.head = Head(self.model)
+        return alone
+
+    def require_splittable(self) -> None:
+        """Refuse context parallelism for a model that would not be exact under it."""
+        ranks = self.mesh.context.size
+        if ranks == 1:
+            return
+        if reason := self.why_rows or families.why_not_split(self.decoder, ranks):
+            raise InputError(f"trainer.context_parallel: {reason}; set it to 1, or see docs/scale.md.")
 
     def announce_layout(self) -> None:
         if not self.mesh.is_first:
@@ -102,14 +118,14 @@ class Backbone:
         """The turns as this model reads them. Only a teacher with the student's weights can `borrow`."""
         return micro_batch(segments, self.takes_trees, borrow and self.shares_keys)
 
-    def hidden_states(self, micro: MicroBatch, max_tokens: int = 0) -> tuple[Tensor, Tensor | None]:
+    def hidden_states(self, micro: MicroBatch) -> tuple[Tensor, Tensor | None]:
         """The student's [T, E] and, with no gradient, a live teacher's [K, E]."""
         fed_to_teacher = micro.borrowed_from < 0
         shared = KeysAndValues()
         if fed_to_teacher.all():
-            student = self.states(micro.student, max_tokens)
+            student = self.states(micro.student)
         else:
-            student = self.states(micro.student, max_tokens, lend=micro.borrowed_from[~fed_to_teacher], lent=shared)
+            student = self.states(micro.student, lend=micro.borrowed_from[~fed_to_teacher], lent=shared)
         # This runs even with nothing to correct, since under FSDP another rank may have something.
         with torch.no_grad():
             teacher = self.states(micro.teacher, fed=fed_to_teacher, borrowed=shared)
@@ -117,23 +133,23 @@ class Backbone:
             return student, None
         return student, teacher
 
-    def states(self, tree: Tree | None, max_tokens: int = 0, **sharing: Any) -> Tensor:
+    def states(self, tree: Tree | None, **sharing: Any) -> Tensor:
         """The hidden state that predicts each target of a tree: [T, E]. With no tree, this rank only keeps step.
 
-        `max_tokens` is the size of a full micro-batch. `sharing` says what a `TreePass` lends or borrows.
+        `sharing` says what a `TreePass` lends or borrows.
         """
         if tree is None:
-            self.run([], len(_IDLE_TREE), max_tokens)
+            self.run([], len(_IDLE_TREE))
             return torch.empty(0)
-        hidden = self.run(self._passes(tree, **sharing), len(tree), max_tokens)
+        hidden = self.run(self._passes(tree, **sharing), len(tree))
         if self.takes_trees:
             return hidden
         return hidden[torch.as_tensor(tree.reads)]  # [N, E] -> [T, E]
 
-    def run(self, passes: list[Pass], tokens: int = 1, max_tokens: int = 0) -> Tensor:
+    def run(self, passes: list[Pass], tokens: int = 1) -> Tensor:
         """Make passes that read `tokens` in all, and join their hidden states. Under FSDP every rank must call this."""
         idle_passes = self.mesh.passes_in_step(len(passes)) - len(passes)
-        with self.fitted(), self._sparing_recomputation(tokens, max_tokens):
+        with self.fitted(), self._activations.of_pass(tokens):
             hidden = [make_pass() for make_pass in passes]
             hidden += [self._idle_pass() for _ in range(idle_passes)]
         if not hidden:
@@ -142,7 +158,8 @@ class Backbone:
 
     def _passes(self, tree: Tree, **sharing: Any) -> list[Pass]:
         if self.takes_trees:
-            return [TreePass(self.decoder, tree, **sharing).run]
+            keeps_results = not self._activations.budget.is_exceeded_by(len(tree))
+            return [TreePass(self.decoder, tree, self.mesh.context, keeps_results, **sharing).run]
         row_starts = np.flatnonzero(tree.positions == 0)
         return [partial(self._row_pass, tree.tokens[start:stop]) for start, stop in pairwise([*row_starts, len(tree)])]
 
@@ -156,24 +173,6 @@ class Backbone:
         """An empty result, [0, E], that stays in the graph, since the ranks must keep step in the backward too."""
         (make_pass,) = self._passes(_IDLE_TREE)
         return make_pass()[:0]
-
-    @contextmanager
-    def _sparing_recomputation(self, tokens: int, max_tokens: int) -> Iterator[None]:
-        """Turn off activation checkpointing in as many of the last layers as memory allows.
-
-        The backward of a full micro-batch holds one layer's activations anyway. A micro-batch of a quarter of that
-        size can keep those of four layers in the same room, and need not compute them again.
-        """
-        room = min(max_tokens, _MAX_KEPT_ACTIVATIONS)
-        spared_count = max(1, room // tokens)
-        spared = self._checkpointed_layers[-spared_count:]
-        for layer in spared:
-            layer.gradient_checkpointing = False
-        try:
-            yield
-        finally:
-            for layer in spared:
-                layer.gradient_checkpointing = True
 
 
 def _check_supported(model: PreTrainedModel | PeftModel) -> None:

@@ -33,10 +33,9 @@ TREE_MODEL_TYPES = frozenset(
     }
 )
 
+_FEED_FORWARD = ("mlp", "shared_mlp", "block_sparse_moe", "feed_forward")
 # The parts of a layer that a token can skip if only its key and value are wanted. Each treats every token on its own.
-_NOT_NEEDED_FOR_KEYS = re.compile(
-    r"self_attn\.(q_proj|q_b_proj|o_proj|out_proj|dense)|mlp|shared_mlp|block_sparse_moe|feed_forward"
-)
+_NOT_NEEDED_FOR_KEYS = re.compile("|".join([r"self_attn\.(q_proj|q_b_proj|o_proj|out_proj|dense)", *_FEED_FORWARD]))
 # The full names of the modules that choose a token's experts, and of anything inside them.
 _ROUTER = re.compile(r".*\.(gate|router|shared_expert_gate)(\..*)?")
 # The attributes in which modules keep how much noise they add in training.
@@ -50,6 +49,18 @@ def why_rows(decoder: PreTrainedModel) -> str | None:
         return f"{model_type} is not listed for trees"
     if indexers_of(decoder) and not has_function(decoder, "create_compression_mask"):
         return f"{model_type} needs a newer Transformers for trees"
+    return None
+
+
+def why_not_split(decoder: PreTrainedModel, ranks: int) -> str | None:
+    """Why this decoder's trees cannot be split over so many ranks, if they cannot."""
+    config = decoder.config
+    for layer in layers_of(decoder):
+        for part in layer.children():
+            if is_recurrent(part):
+                return f"{config.model_type} has recurrent layers ({type(part).__name__}), which cannot be split"
+    if config.num_attention_heads % ranks:
+        return f"{ranks} does not divide this model's {config.num_attention_heads} attention heads"
     return None
 
 
@@ -84,6 +95,13 @@ def parts_that_keys_do_not_need(layer: nn.Module) -> list[nn.Module]:
     parts = {name: part for name, part in layer.named_modules() if _NOT_NEEDED_FOR_KEYS.fullmatch(name)}
     # A recurrent mixer may have attention's names, but convolves its queries too.
     return [part for name, part in parts.items() if not (is_recurrent(layer) and name.startswith("self_attn"))]
+
+
+def parts_to_tile(layer: nn.Module) -> list[nn.Module]:
+    """Each treats every token on its own, and keeps its input's shape. A norm's activations are large in 32 bits."""
+    return [
+        part for name, part in layer.named_modules() if name in _FEED_FORWARD or type(part).__name__.endswith("RMSNorm")
+    ]
 
 
 def is_routed_experts(module_name: str) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from rwx_lightning.distributed.context import ALONE, ContextGroup
 from rwx_lightning.models import families
 
 
@@ -18,7 +19,8 @@ class Head:
     Those two are read from the config. The start-up probe refuses a model that does anything else to its logits.
     """
 
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, context: ContextGroup = ALONE) -> None:
+        self.context = context  # Its ranks have the same hidden states, and share the work of the loss.
         config = model.config.get_text_config()
         self.linear: nn.Module = model.get_output_embeddings()
         self.vocabulary: int = model.get_output_embeddings().weight.shape[0]

@@ -7,12 +7,14 @@ Shapes: N tokens in the tree, K keys chosen by each; D the size of an index key.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rwx_lightning.batching.tree import Tree
+from rwx_lightning.distributed.context import ContextGroup
 
 _QUERIES_PER_CALL = 128  # A call's scores are queries by heads by keys.
 _PER_TOKEN_INPUTS = ("hidden_states", "q_resid", "position_embeddings")
@@ -37,8 +39,15 @@ class _PathCache:
 
 
 @torch.no_grad()
-def chosen_depths(indexer: Callable[..., Tensor], tree: Tree, group_size: int, **inputs: Any) -> Tensor:
-    """[1, N, K]. An ancestor is named by its depth, and -1 fills a row that has too few."""
+def chosen_depths(
+    indexer: Callable[..., Tensor], tree: Tree, context: ContextGroup, group_size: int, **inputs: Any
+) -> Tensor:
+    """[1, N, K]. An ancestor is named by its depth, and -1 fills a row that has too few.
+
+    Every rank of the context group makes all the choices, since it attends for every token.
+    """
+    own_tokens = {name: inputs[name] for name in _PER_TOKEN_INPUTS if inputs.get(name) is not None}
+    all_tokens = _on_each(partial(context.all_tokens, tokens=len(tree)), own_tokens)
     device = inputs["hidden_states"].device
     cache = _PathCache()
     chosen = []
@@ -46,14 +55,14 @@ def chosen_depths(indexer: Callable[..., Tensor], tree: Tree, group_size: int, *
         whole_groups = node.depth // group_size
         cache.go_back_to(whole_groups)
         rows = torch.as_tensor(node.path[whole_groups * group_size :], device=device)
-        given = {name: _rows_of(inputs[name], rows) for name in _PER_TOKEN_INPUTS if inputs.get(name) is not None}
+        given = _on_each(partial(torch.index_select, dim=1, index=rows), all_tokens)
         token_counts = torch.arange(len(node.path) + 1, device=device)[None]  # An indexer's mask, with no padding.
         chosen.append(indexer(**given, attention_mask=token_counts, cache=cache)[:, -len(node) :])
     return torch.cat(chosen, dim=1)
 
 
-def _rows_of(per_token: Any, rows: Tensor) -> Any:
-    """Of a tensor [1, N, ...], or of each in a tuple."""
-    if isinstance(per_token, tuple):
-        return tuple(tensor.index_select(1, rows) for tensor in per_token)
-    return per_token.index_select(1, rows)
+def _on_each(change: Callable[[Tensor], Tensor], inputs: dict[str, Any]) -> dict[str, Any]:
+    """An input is a tensor [1, tokens, ...], or a tuple of them."""
+    return {
+        name: tuple(map(change, value)) if isinstance(value, tuple) else change(value) for name, value in inputs.items()
+    }

@@ -61,7 +61,7 @@ class _ReadTokensOnly:
 
     def narrow_input(self, part: nn.Module, args: tuple[Tensor]) -> Tensor:
         """[1, F, ...] -> [1, R, ...]"""
-        return self._tree_pass.keep_read(args[0], dim=1)
+        return self._tree_pass.keep_read(args[0])
 
     def widen_output(self, part: nn.Module, args: Any, output: Any) -> Any:
         """[1, R, ...] -> [1, F, ...]"""
@@ -109,7 +109,7 @@ def _choices(indexer: recurrent.Kernel, group_size: int, tree_pass: TreePass | N
     if tree_pass is None:
         return indexer(**inputs)
     kept = tree_pass.kept_for(indexer)
-    (chosen,) = kept.or_else(lambda: [chosen_depths(indexer, tree_pass.tree, group_size, **inputs)])
+    (chosen,) = kept.or_else(lambda: [chosen_depths(indexer, tree_pass.tree, tree_pass.context, group_size, **inputs)])
     return chosen
 
 

@@ -17,6 +17,7 @@ from transformers import PreTrainedModel
 
 from rwx_lightning.batching.plan import Indices
 from rwx_lightning.batching.tree import Tree
+from rwx_lightning.distributed.context import ALONE, ContextGroup
 from rwx_lightning.models.attention.kernels import Attention, AttentionKind, attention_for
 from rwx_lightning.models.decoder_pass import DecoderPass
 
@@ -34,6 +35,8 @@ class TreePass(DecoderPass):
         self,
         decoder: PreTrainedModel,
         tree: Tree,
+        context: ContextGroup = ALONE,
+        keeps_results: bool = True,
         *,
         lend: Indices | None = None,
         lent: KeysAndValues | None = None,
@@ -45,7 +48,7 @@ class TreePass(DecoderPass):
         self.tree = tree
         self._fed_tokens = np.flatnonzero(fed)  # [F] Indexes in the tree.
         read_rows = np.searchsorted(self._fed_tokens, tree.reads)  # [T]
-        super().__init__(decoder, tree.tokens[fed], tree.positions[fed], read_rows)
+        super().__init__(decoder, tree.tokens[fed], tree.positions[fed], read_rows, context, keeps_results)
 
         self._borrowed = borrowed or {}
         if borrowed:

@@ -69,7 +69,7 @@ def resume_point(folder: RunFolder, config: dict[str, Any]) -> Path | None:
                 "restore it to resume, or name a new run_dir."
             )
     latest = folder.checkpoints()[-1]
-    if not zipfile.is_zipfile(latest):
+    if latest.is_file() and not zipfile.is_zipfile(latest):
         raise InputError(f"run_dir: {latest} is damaged; remove it to resume from the one before.")
     return latest
 

@@ -6,8 +6,11 @@ from typing import Any
 from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator
+from lightning.pytorch.strategies import Strategy
 
 from rwx_lightning.distributed import launch
+from rwx_lightning.distributed.context import require_whole_groups
+from rwx_lightning.distributed.ddp_strategy import ContextDDPStrategy
 from rwx_lightning.distributed.fsdp_strategy import FSDP2Strategy
 from rwx_lightning.errors import blaming
 from rwx_lightning.running.checkpoints import StraightToDisk
@@ -19,7 +22,7 @@ _UNLIMITED = -1
 
 def build_trainer(settings: TrainSettings) -> Trainer:
     """With its ranks already connected, since they load a sharded model together."""
-    arguments = settings.trainer.model_dump()
+    arguments = settings.trainer.model_dump(exclude={"context_parallel"})
     arguments["precision"] = settings.trainer.precision or _default_precision(settings.trainer)
     if settings.trainer.max_steps in (None, _UNLIMITED):
         arguments["max_steps"] = _UNLIMITED
@@ -60,11 +63,23 @@ def _layout(settings: TrainerSettings) -> dict[str, Any]:
         layout["num_nodes"] = nodes
         if not isinstance(settings.devices, list):
             layout["devices"] = ranks_on_each
-    if settings.strategy == "fsdp":
-        layout["strategy"] = FSDP2Strategy() if started_ranks > 1 else "auto"
-    elif settings.strategy == "auto" and layout["num_nodes"] > 1:
-        layout["strategy"] = "ddp"
+    layout["strategy"] = _strategy(settings, started_ranks, layout["num_nodes"])
     return layout
+
+
+def _strategy(settings: TrainerSettings, ranks: int, nodes: int) -> Strategy | str:
+    name = settings.strategy
+    context_parallel = settings.context_parallel
+    require_whole_groups(ranks, context_parallel)
+    if name in ("fsdp", "hsdp"):
+        if ranks == 1:
+            return "auto"
+        return FSDP2Strategy(within_nodes=name == "hsdp", context_parallel=context_parallel)
+    if context_parallel > 1:
+        return ContextDDPStrategy(context_parallel, find_unused_parameters=name == "ddp_find_unused_parameters_true")
+    if name == "auto" and nodes > 1:
+        return "ddp"
+    return name
 
 
 def _plugins() -> list[Any]:

@@ -31,6 +31,7 @@ from rwx_lightning.settings.common import (
 
 EMA_DECAY = 0.99
 BETA = 0.1
+MAX_TOKENS = 32_768
 
 TeacherWeights = Literal["live", "frozen", "ema"]
 Focus = Literal["span", "turn"]
@@ -239,7 +240,8 @@ class TrainerSettings(Settings):
     model_config = ConfigDict(extra="allow")
 
     accelerator: str
-    strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true", "fsdp"]
+    strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true", "fsdp", "hsdp"]
+    context_parallel: PositiveInt = 1  # Ours, not Lightning's.
     devices: PositiveInt | Literal["auto", -1] | list[int]
     num_nodes: PositiveInt
     precision: Annotated[str | None, AfterValidator(keeps_float32_weights)]

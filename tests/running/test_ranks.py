@@ -7,6 +7,7 @@ import psutil
 import pytest
 import torch
 
+from rwx_lightning.distributed.sharded_checkpoints import read_whole
 from rwx_lightning.run_folder import RunFolder
 from tests.commands import finish, program, rows, start, weights
 from tests.samples import tiny_model, tiny_tokenizer
@@ -52,7 +53,8 @@ def test_fsdp_resumes_on_another_number_of_ranks(train, tmp_path, shape, options
     single = train(*options, "trainer.max_steps=3", run_dir="single")
     assert_same_run(tmp_path / "run", single)
 
-    ours, theirs = (torch.load(RunFolder(run).checkpoint(3), weights_only=True) for run in (tmp_path / "run", single))
+    ours = read_whole(RunFolder(tmp_path / "run").checkpoint(3))
+    theirs = torch.load(RunFolder(single).checkpoint(3), weights_only=True)
     assert ours["state_dict"].keys() == theirs["state_dict"].keys()
     assert ours["frozen_weights"] == theirs["frozen_weights"]
     moments = (saved["optimizer_states"][0]["state"] for saved in (ours, theirs))

@@ -67,16 +67,16 @@ class DPOModule(TreeModule[PairScores]):
     def denominator(self, batch: Batch, batches_of_step: slice) -> float:
         return float(batch.epoch_counts.sessions[batches_of_step].sum())
 
-    def score(self, micro: MicroBatch, scale: float, max_tokens: int = 0) -> PairScores:
-        return self.with_whole_head(lambda: self._compare_sides(micro, scale, max_tokens))
+    def score(self, micro: MicroBatch, scale: float) -> PairScores:
+        return self.with_whole_head(lambda: self._compare_sides(micro, scale))
 
-    def _compare_sides(self, micro: MicroBatch, scale: float, max_tokens: int) -> PairScores:
+    def _compare_sides(self, micro: MicroBatch, scale: float) -> PairScores:
         head = self.backbone.head
         rows = [self._rows.get(name, 0) for name in micro.session_ids]  # A filler has no row, and no weight.
         targets = torch.as_tensor(micro.targets, dtype=torch.long, device=self.device)
         sides = torch.as_tensor(micro.sides(), device=self.device)  # [T] Indexes into the flattened [P, 2].
 
-        hidden = self.backbone.states(micro.student, max_tokens)  # [T, E]
+        hidden = self.backbone.states(micro.student)  # [T, E]
         token_logprob = log_probability(head, hidden, targets).double()  # [T] With no gradient.
         logprob = token_logprob.new_zeros(2 * len(rows)).index_add_(0, sides, token_logprob).view(-1, 2)
         reward = self.beta * (logprob - self._reference[rows].to(self.device))  # [P, 2]
@@ -132,7 +132,7 @@ class DPOModule(TreeModule[PairScores]):
                     logprob = self.score(micro, 0.0).logprob
                     if not is_filler:
                         scores[[self._rows[name] for name in micro.session_ids]] = logprob
-        self._reference = self.mesh.sum_over_ranks(scores).cpu()
+        self._reference = self.mesh.sum_over_shares(scores).cpu()
         self._reference_digest = data.report.digest
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

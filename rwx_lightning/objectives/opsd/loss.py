@@ -78,6 +78,7 @@ class Loss:
         ce = imitation(recorded, imitated, torch.full((len(imitated),), scale, device=device))
         kl = Term(corrected, scale * self.kl_weight * is_taught, divergence)
         total = weighted_sum(head, student, recorded, [ce, kl])
+        hinted_logprob = head.context.sum(hinted_logprob)  # Each rank has filled in its own chunks.
         return Scores(total.loss, total.logprob, hinted_logprob, total.costs[corrected] * is_taught, passed)
 
 

@@ -100,27 +100,25 @@ class OPSDModule(TreeModule[Scores]):
     def micro_batch(self, segments: list[Segment]) -> MicroBatch:
         return self.backbone.micro_batch(segments, borrow=self.teacher is None)
 
-    def score(self, micro: MicroBatch, scale: float, max_tokens: int = 0) -> Scores:
+    def score(self, micro: MicroBatch, scale: float) -> Scores:
         if self.teacher is None:
-            return self.with_whole_head(lambda: self._score_with_live_teacher(micro, scale, max_tokens))
+            return self.with_whole_head(lambda: self._score_with_live_teacher(micro, scale))
         if self._stored:
             teaching = self._stored.teaching(micro, self.device)
         else:
             teaching = self._run_lagging_teacher(micro)
-        return self.with_whole_head(lambda: self._score_with_teaching(micro, teaching, scale, max_tokens))
+        return self.with_whole_head(lambda: self._score_with_teaching(micro, teaching, scale))
 
-    def _score_with_live_teacher(self, micro: MicroBatch, scale: float, max_tokens: int) -> Scores:
+    def _score_with_live_teacher(self, micro: MicroBatch, scale: float) -> Scores:
         """The teacher's pass borrows the student's keys and values, up to each hint."""
         head = self.backbone.head
-        student, hinted = self.backbone.hidden_states(micro, max_tokens)
+        student, hinted = self.backbone.hidden_states(micro)
         if hinted is None:
             return self._loss(micro, head, student, None, scale)
         return self._loss(micro, head, student, Teaching(hinted, head), scale)
 
-    def _score_with_teaching(
-        self, micro: MicroBatch, teaching: Teaching | None, scale: float, max_tokens: int
-    ) -> Scores:
-        student = self.backbone.states(micro.student, max_tokens)
+    def _score_with_teaching(self, micro: MicroBatch, teaching: Teaching | None, scale: float) -> Scores:
+        student = self.backbone.states(micro.student)
         return self._loss(micro, self.backbone.head, student, teaching, scale)
 
     def _run_lagging_teacher(self, micro: MicroBatch) -> Teaching | None:

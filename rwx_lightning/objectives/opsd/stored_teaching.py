@@ -43,7 +43,7 @@ class StoredTeaching:
 
     def share(self, mesh: Mesh) -> None:
         """Every rank must call this."""
-        for states in mesh.from_every_rank(self._unshared):
+        for states in mesh.from_every_share(self._unshared):
             self._states |= states
         self._unshared = {}
 
