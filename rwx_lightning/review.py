@@ -11,6 +11,7 @@ from rwx_lightning.corrections.output import REPORT, SESSIONS, write_collection
 from rwx_lightning.corrections.potato.exports import EXPORT
 from rwx_lightning.corrections.potato.serving import serve
 from rwx_lightning.corrections.project import write_project
+from rwx_lightning.corrections.report import next_steps, verdict_on
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.files import locked_folder
 from rwx_lightning.settings.common import validated
@@ -34,7 +35,7 @@ def _open(settings: ReviewSettings) -> None:
     with locked_folder(settings.output, "output"):
         counts = write_project(settings)
         show_counts("Sessions", counts)
-        project = shlex.quote(f"input={settings.output}")
+        project = shlex.quote(override("input", settings.output))
         tell(f"When the edits are made: python -m rwx_lightning.review action=collect {project} output=corrections")
         if settings.serve:
             serve(settings.output, settings.port)
@@ -55,13 +56,15 @@ def _collect(settings: ReviewSettings) -> None:
     with locked_folder(settings.output, "output"):
         write_collection(collection, settings.output)
 
+    tell(verdict_on(collection))
     show_counts("Collected", collection.counts)
     for trace_id, annotator, step, problem in collection.problems[:_SHOWN_PROBLEMS]:
         tell(f"WARNING: trace {trace_id}, {step}, by {annotator}: {problem}.")
     tell(f"Report: {settings.output / REPORT}")
-    if has_corrections:
-        data = shlex.quote(override("data.path", sessions))
-        tell(f"Next: python -m rwx_lightning.train +experiment=opsd {data} (or dpo)")
+    for advice, next_command in next_steps(collection, sessions):
+        tell(f"Next: {advice}.")
+        if next_command:
+            tell(f"  {next_command}")
 
 
 if __name__ == "__main__":

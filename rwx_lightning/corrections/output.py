@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rwx_lightning.corrections.collecting import Collection
-from rwx_lightning.corrections.diffs import runs
 from rwx_lightning.corrections.potato.exports import EXPORT, dpo_row, sft_row
+from rwx_lightning.corrections.report import write_report
 from rwx_lightning.files import new_file
 from rwx_lightning.logs.formats.potato import DPO_FILE, SFT_FILE
-from rwx_lightning.reports.page import counted, write_page
 from rwx_lightning.sessions.schema import Json
 
 SESSIONS = "sessions.jsonl"
@@ -22,15 +21,7 @@ def write_collection(collection: Collection, folder: Path) -> None:
     _write_json(folder / DPO_FILE, map(dpo_row, collection.sound_records))
     _write_json(folder / SESSIONS, collection.sessions)
     _write_json(folder / "problems.jsonl", [problem._asdict() for problem in collection.problems])
-    write_page(
-        folder / REPORT,
-        "corrections",
-        title="Corrections",
-        counts=counted("Collected", collection.counts),
-        problems=collection.problems,
-        records=[record for record in collection.records if record["n_edits"]],
-        runs=runs,
-    )
+    write_report(collection, folder / REPORT, folder / SESSIONS)
 
 
 def _write_json(path: Path, rows: Iterable[Json], indent: int | None = None) -> None:

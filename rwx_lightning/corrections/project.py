@@ -7,10 +7,21 @@ from pathlib import Path
 
 import yaml
 
-from rwx_lightning.corrections.potato.config import CONFIG, TRACES, config_of, item_line
+from rwx_lightning.corrections.grounds import grounds_of
+from rwx_lightning.corrections.potato.config import (
+    CONFIG,
+    LAST_PAGE,
+    LAST_PAGE_FILE,
+    OVERVIEW,
+    TRACES,
+    config_of,
+    item_line,
+)
+from rwx_lightning.corrections.potato.places import update_places
 from rwx_lightning.corrections.withdrawals import Withdrawals
 from rwx_lightning.errors import InputError
-from rwx_lightning.files import new_file
+from rwx_lightning.files import new_file, write_whole
+from rwx_lightning.logs.formats.potato.edits import tools_named_in
 from rwx_lightning.logs.formats.potato.traces import turn_indexes
 from rwx_lightning.logs.reader import Reader, setting_aside
 from rwx_lightning.privacy.opt_outs import NO_USER_ID
@@ -18,9 +29,10 @@ from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.review import ReviewSettings
 from rwx_lightning.versions import Stored
 
-# These are our own files in a project. Potato reads neither.
+# These are our own files in a project. Potato reads none of them.
 _ORIGINALS = "originals.jsonl"
 _SOURCES = "sources.txt"
+_TOOL_NAMES = "tool_names.txt"
 
 _HEADER = "# A Potato project, written by rwx_lightning.review. Opening it again writes this file anew.\n"
 
@@ -41,10 +53,18 @@ def originals(folder: Path) -> dict[str, Session]:
 
 def sources(folder: Path) -> list[Path]:
     """The folders that the project's sessions were read from."""
-    path = folder / _SOURCES
+    return [Path(source) for source in _stored_list(folder / _SOURCES)]
+
+
+def tool_names(folder: Path) -> set[str]:
+    """The tools in the logs that the project was opened with, even in sessions that were not selected."""
+    return set(_stored_list(folder / _TOOL_NAMES))
+
+
+def _stored_list(path: Path) -> list[str]:
     if not path.is_file():
         return []
-    return [Path(source) for source in json.loads(path.read_bytes())]
+    return json.loads(path.read_bytes())
 
 
 def write_project(settings: ReviewSettings) -> Counter[str]:
@@ -67,7 +87,7 @@ def write_project(settings: ReviewSettings) -> Counter[str]:
                 selection.offer(where, session)
 
     # An empty project is written too, so that the sessions of users who opted out are removed.
-    _write_files(settings, list(selection.sessions.values()), sorted(source_folders))
+    _write_files(settings, selection, sorted(source_folders))
     if not selection.sessions:
         raise InputError(f"input: there is no session to review under select={settings.select}; name some, or use all.")
     return Counter({what: count for what, count in selection.counts.items() if count})
@@ -80,6 +100,7 @@ class _Selection:
         self._settings = settings
         self._withdrawals = withdrawals
         self.sessions: dict[str, Session] = {}
+        self.tool_names: set[str] = set()  # Those of all the sessions that were offered.
         self.counts: Counter[str] = Counter()
 
     def keep(self, existing: Iterable[Session]) -> None:
@@ -105,6 +126,7 @@ class _Selection:
             self.counts[f"left out: {reason}"] += 1
             self.sessions.pop(session.id, None)
             return
+        self.tool_names.update(tools_named_in(session))
         if known:
             return
         if self._is_selected(session) and turn_indexes(session):
@@ -121,16 +143,24 @@ class _Selection:
         return True
 
 
-def _write_files(settings: ReviewSettings, sessions: list[Session], source_folders: list[Path]) -> None:
+def _write_files(settings: ReviewSettings, selection: _Selection, source_folders: list[Path]) -> None:
     folder = settings.output
+    sessions = list(selection.sessions.values())
     folder.chmod(0o700)  # It holds session text.
     config = _HEADER + yaml.safe_dump(config_of(settings.editor), sort_keys=False)
     with new_file(folder / CONFIG, "output") as file:
         file.write(config.encode())
     Stored.PROJECT.mark(folder)
-    with new_file(folder / _SOURCES, "output") as file:
-        file.write(json.dumps([str(source) for source in source_folders]).encode())
+    _write_json(folder / _SOURCES, [str(source) for source in source_folders])
+    _write_json(folder / _TOOL_NAMES, sorted(tool_names(folder) | selection.tool_names))
     with new_file(folder / _ORIGINALS, "output") as file:
         file.writelines(session.line() for session in sessions)
     with new_file(folder / TRACES, "output") as file:
         file.writelines(item_line(session, number) for number, session in enumerate(sessions, start=1))
+    _write_json(folder / LAST_PAGE_FILE, LAST_PAGE)
+    _write_json(folder / OVERVIEW, [grounds_of(session) for session in sessions])
+    update_places(folder, list(selection.sessions))
+
+
+def _write_json(path: Path, value: object) -> None:
+    write_whole(path, json.dumps(value) + "\n")

@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 from rwx_lightning import review as command
-from rwx_lightning.corrections.potato.config import without_joiners
+from rwx_lightning.corrections.diffs import character_runs, word_runs
+from rwx_lightning.corrections.potato import serving
+from rwx_lightning.corrections.potato.config import LAST_PAGE_ID, without_joiners
 from rwx_lightning.logs.formats.potato.actions import action_of, read_action
 from rwx_lightning.logs.reader import Reader
 from rwx_lightning.routing.turns import trained_turns
@@ -35,9 +37,20 @@ TYPO = session(
     tools=[SEARCH],
 )
 FINE = session("fine", user("Hi"), answer("Hello.", **hinted()), outcome="failure")
+BLAME = {"source": "user feedback", "kind": "missed requirement", "votes": [[3], [1], [1, 3]]}
+JUDGED = session(
+    f"judged {MARKUP}",
+    user("Hi"),
+    answer("A long reply.\n" * 60),
+    user("Go on."),
+    answer("No.", is_bad_turn=True, curation=[BLAME]),
+    curation={"outcome": {"votes": ["failure", "success"], "evidence": [f"It refused. {MARKUP}", "It replied."]}},
+)
 SFT_FILE = "trajectory_sft.jsonl"
 DPO_FILE = "trajectory_dpo.jsonl"
 FILES = (SFT_FILE, DPO_FILE)
+
+expect.set_options(timeout=60_000)  # On a busy machine, Potato is slow to load a page.
 
 
 @pytest.fixture
@@ -62,23 +75,78 @@ def potato(folder, *options):
     assert not server.is_running()
 
 
-def sign_in(page, address, name):
+def sign_in(page, address, name, session_id="typo"):
     page.goto(address)
     page.locator("input[name=email]").first.fill(name)
     page.keyboard.press("Enter")
-    expect(page.locator(".rwx-context").first).to_be_visible(timeout=60_000)
+    wait_for_session(page, session_id)
+
+
+def wait_for_session(page, session_id):
+    expect(page.locator(".rwx-id")).to_have_text(session_id)
+    expect(page.locator(".rwx-context").first).to_be_visible()
 
 
 def field(page, kind, step, name):
     return page.locator(f'.trajedit-{kind}[data-step="{step}"][data-field="{name}"]')
 
 
-def save_reason(page, reason):
-    def is_saved(response):
-        return response.url.endswith("/updateinstance") and reason in (response.request.post_data or "")
+def final(page, kind):
+    return page.locator(f".trajedit-{kind}[data-final]")
 
-    with page.expect_response(is_saved):
+
+def saving(page, text):
+    """Waits, as its block ends, until an annotation with the text is saved."""
+
+    def is_saved(response):
+        return response.url.endswith("/updateinstance") and text in (response.request.post_data or "")
+
+    return page.expect_response(is_saved)
+
+
+def save_reason(page, reason):
+    with saving(page, reason):
         field(page, "reason", 0, "action").fill(reason)
+
+
+def edit_the_answer_in_two_tabs(page, other_tab):
+    """`other_tab` was opened before `page` edited the first step."""
+    other_tab.evaluate("currentInstance.id = 'another'")  # As Potato does in Firefox.
+    with saving(other_tab, "It is warm."):
+        final(other_tab, "textarea").fill("It is warm.")
+    expect(field(other_tab, "reason", 0, "action")).to_have_value("It is called query")
+
+    final(page, "textarea").focus()
+    expect(final(page, "textarea")).to_have_value("It is warm.")
+    with saving(page, "Very bright today."):
+        final(page, "textarea").fill("Very bright today.")
+    expect(final(page, "diff-content")).to_have_text("It is sunny. Very bright today.")
+
+    with saving(other_tab, "It is warm. Enjoy"):  # It never lost the focus, so it has not caught up.
+        other_tab.keyboard.insert_text(" Enjoy")
+    expect(other_tab.locator(".rwx-conflict")).to_contain_text("Very bright today.")
+    other_tab.close()
+
+
+def finish_and_log_out(page):
+    page.click("#next-btn")
+    expect(final(page, "reason")).to_be_focused()
+    page.keyboard.insert_text("Friendlier")
+    page.click("#next-btn")
+    expect(page.locator(".rwx-last-page #text-content")).to_contain_text("the last session")
+    expect(page.locator("#progress-counter")).to_have_text("1/1")
+    page.click(".logout-btn")
+    expect(page.locator("input[name=email]").first).to_be_visible()
+
+
+def read_the_added_session(page):
+    expect(page.locator(".rwx-context").first).to_contain_text("Judge 1 voted failure: It refused. </SCRIPT><img")
+    assert field(page, "textarea", 0, "action").evaluate("box => box.scrollHeight <= box.clientHeight")
+    flag = page.locator(".rwx-flag")
+    expect(flag).to_contain_text("2 of 3 judges blamed this step")
+    expect(flag).not_to_be_in_viewport()
+    page.locator(".rwx-flags").get_by_text("step 2").click()
+    expect(flag).to_be_in_viewport()
 
 
 def same_as_potatos(our_folder, potatos_folder):
@@ -99,8 +167,11 @@ def sessions_in(path):
 
 
 def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, train, page, tmp_path):
-    with potato(tmp_path, f"input={write(tmp_path, [TYPO, FINE])}") as address:
+    with potato(tmp_path, f"input={write(tmp_path, [TYPO])}") as address:
         sign_in(page, address, "first")
+        with page.expect_popup() as other_tab:
+            page.evaluate("void window.open(location.href)")
+        wait_for_session(other_tab.value, "typo")
         shown = without_joiners(page.text_content(".trajedit-steps-container"))
         assert all(text in shown for text in ("Be brief.", f"The weather? {MARKUP}", f"argument {MARKUP}", "Sunny"))
         field(page, "textarea", 0, "thought").fill("Something else.")
@@ -111,10 +182,20 @@ def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, trai
         expect(field(page, "edited-flag", 0, "action")).to_contain_text("edited")
         expect(field(page, "edited-flag", 0, "thought")).to_be_empty()
         save_reason(page, "It is called query")
-        page.goto("about:blank")
-    with potato(tmp_path) as address:
+        edit_the_answer_in_two_tabs(page, other_tab.value)
+        finish_and_log_out(page)
+    assert list(tmp_path.glob("project/templates/*.html"))
+    with potato(tmp_path, f"input={write(tmp_path, [JUDGED])}") as address:
         again, other = (page.context.browser.new_page() for _ in range(2))  # Each has cookies of its own.
-        sign_in(again, address, "first")
+        sign_in(again, address, "first", JUDGED["id"])
+        read_the_added_session(again)
+        again.get_by_label("Open a session by its id").fill("typo")
+        again.keyboard.press("Enter")
+        wait_for_session(again, "typo")
+        expect(final(again, "textarea")).to_have_value("It is warm. Enjoy")
+        expect(final(again, "reason")).to_have_value("Friendlier")
+        with saving(again, "It is called query"):
+            final(again, "reset-btn").click()
         expect(field(again, "textarea", 0, "action")).to_have_value('search({"query": "SF weather"})')
         sign_in(other, address, "second")
         field(other, "textarea", 0, "action").fill("search(query='weather in SF')")
@@ -133,8 +214,10 @@ def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, trai
     assert (turn["hint"], turn["faulty_span"]) == ('It is called query. Call search with query="SF weather".', "queyr")
 
     page.goto((tmp_path / "out/report.html").as_uri())
+    assert page.locator("h1 + p").text_content() == "2 corrected turns can be trained on."
+    assert "train +experiment=opsd data.path=out/sessions.jsonl" in page.locator(".next-steps").text_content()
     assert page.locator(".words ins").first.text_content() == 'search({"query":'
-    assert page.locator(".characters del").first.text_content() in ("y", "r")
+    assert page.locator(".characters del").first.text_content() == "yr"
     runs = [
         ("opsd", "sessions.jsonl", "mistakes", 1),
         ("dpo", "sessions.jsonl", "pairs", 2),
@@ -205,7 +288,10 @@ def project(review, tmp_path):
 def test_a_faulty_edit_is_reported_and_nothing_of_it_is_imitated(review, project, tmp_path, capsys, text, problem):
     annotate(project, {(0, "action"): text})
     review("action=collect", "input=project", "output=out")
-    assert re.search(f"trace typo, step 1, by first: .*{problem}", capsys.readouterr().out)
+    printed = capsys.readouterr().out
+    assert re.search(f"trace typo, step 1, by first: .*{problem}", printed)
+    assert "There is nothing to train on yet; 1 edit must be repaired." in printed
+    assert "review action=open output=project" in printed
     (original,) = sessions_in(tmp_path / "out/sessions.jsonl")
     assert list(trained_turns(original)) == [4, 6]
     assert not lines(tmp_path / "out" / SFT_FILE)
@@ -230,6 +316,9 @@ def test_an_edit_after_an_edited_call_is_not_trained(review, project, tmp_path):
     correction, original = sessions_in(tmp_path / "out/sessions.jsonl")
     assert trained_turns(correction) == {2: "imitate"}
     assert trained_turns(original) == {2: "correct", 6: "imitate"}
+    report = (tmp_path / "out/report.html").read_text()
+    assert "1 corrected turn can be trained on; 1 edit will not be used." in report
+    assert report.index("It follows an edited call") < report.index("as I found") < report.index("Corrected turns")
     for name in ("sessions.jsonl", *FILES):
         assert not any(b"as I found" in written.line() for written in sessions_in(tmp_path / "out" / name))
 
@@ -254,6 +343,68 @@ def test_an_edit_means_what_it_says(review, tmp_path, old, new, calls, hint, spa
     corrected, original = (row["messages"][1] for row in lines(tmp_path / "out/sessions.jsonl"))
     assert (len(corrected.get("tool_calls", [])), original["faulty_span"]) == (calls, span)
     assert hint in original["hint"]
+
+
+@pytest.mark.parametrize("old", [call('{"query": "x"}'), answer("No.")])
+@pytest.mark.parametrize("select", ["flagged", "all"])
+def test_without_schemas_a_tool_must_be_somewhere_in_the_log(review, tmp_path, old, select):
+    other = call("{}")
+    other["tool_calls"][0]["function"]["name"] = "get_weather"
+    log = [session("typo", user("Go"), old | hinted(), tools=None), session("other", user("Go"), other, tools=None)]
+    review("action=open", f"input={write(tmp_path, log)}", "output=project", "serve=false", f"select={select}")
+    review("action=open", "output=project", "serve=false")
+    if select == "all":
+        (tmp_path / "project/tool_names.txt").unlink()  # As in a project of the released version.
+    annotate(tmp_path / "project", {(0, "action"): 'get_wether(city="SF")'})
+    annotate(tmp_path / "project", {(0, "action"): 'get_weather(city="SF")'}, person="second")
+    review("action=collect", "input=project", "output=out")
+    (problem,) = lines(tmp_path / "out/problems.jsonl")
+    assert problem["annotator"] == "first"
+    assert "the log has no get_wether, but has get_weather" in problem["problem"]
+    correction, _ = sessions_in(tmp_path / "out/sessions.jsonl")
+    assert action_of(correction.messages[1]) == 'get_weather({"city": "SF"})'
+
+
+def marked(runs):
+    return "".join({"span": "{}", "del": "[-{}]", "ins": "[+{}]"}[tag].format(text) for tag, text in runs)
+
+
+def test_a_diff_shows_rewritten_prose_whole_and_a_slight_change_by_its_characters():
+    old = "Sorry, but the refund was denied."
+    new = "We have sent the money back to you."
+    assert marked(word_runs(old, new)) == marked(character_runs(old, new)) == f"[-{old}][+{new}]"
+    assert marked(character_runs('book({"id": "HAT271"})', 'book({"id": "HAT999"})')) == (
+        'book({"id": "HAT[-271][+999]"})'
+    )
+
+
+@given(st.text("ab \n"), st.text("ab \n"))
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+def test_a_diff_holds_both_texts(old, new):
+    for runs in (word_runs(old, new), character_runs(old, new)):
+        assert "".join(text for tag, text in runs if tag != "ins") == old
+        assert "".join(text for tag, text in runs if tag != "del") == new
+
+
+@pytest.mark.parametrize(("phase", "position"), [("done", 2), ("annotation", 1)])
+def test_a_person_keeps_their_edits_and_place_and_gets_the_new_sessions(review, project, tmp_path, phase, position):
+    annotate(project, {(0, "thought"): "Think."})
+    path = project / "annotation_output/first/user_state.json"
+    before = json.loads(path.read_bytes()) | {"current_phase_and_page": [phase, None], "max_assignments": 3}
+    before |= {"instance_id_ordering": ["opted out", "typo", "fine"], "current_instance_index": 2}
+    path.write_text(json.dumps(before))
+    review("action=open", f"input={write(tmp_path, [FINE | {'id': 'new'}])}", "output=project", "serve=false")
+    assert json.loads(path.read_bytes()) == before | {
+        "current_phase_and_page": ["annotation", None],
+        "max_assignments": -1,
+        "instance_id_ordering": ["typo", "fine", "new", LAST_PAGE_ID],
+        "current_instance_index": position,
+    }
+
+
+def test_an_old_potato_is_refused(review, project, capsys, monkeypatch):
+    monkeypatch.setattr(serving, "version", lambda _: "2.12.1")
+    assert "2.12.1 is installed; upgrade it" in refusal(review, capsys, "action=open", "output=project", "port=0")
 
 
 def test_a_project_with_other_names_for_everything(review, tmp_path):

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from rwx_lightning.corrections.potato.config import LAST_PAGE_ID
 from rwx_lightning.corrections.potato.exports import EXPORT
-from rwx_lightning.corrections.potato.records import record_of
+from rwx_lightning.corrections.potato.records import record_of, trace_in
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.logs.formats.potato.traces import RESULT_KEYS, THOUGHT_KEYS
 from rwx_lightning.logs.sources import raw_records
@@ -20,7 +21,8 @@ class Work(NamedTuple):
 
     records: list[Json]  # One for each trace and person who annotated it.
     untouched: int  # How many traces nobody has annotated.
-    items: dict[str, Json]  # The project's traces by id. An export has none.
+    items: dict[str, Json]  # The lines of the project's data files, by id. An export has none.
+    traces: dict[str, Json]  # The same, as Potato would export them.
     action_key: str | None = None  # What the steps call their action, if that is known.
     export: Path | None = None  # The file that the work was read from, if not from raw annotations.
 
@@ -40,7 +42,7 @@ def read_work(path: Path) -> Work:
     if len(configs) > 1:
         raise InputError(f"input: {path} has several Potato configs; name one.")
     for file, config in configs.items():
-        with blaming(f"input: {file} is not a Potato project as Potato 2.12 writes it", "repair it"):
+        with blaming(f"input: {file} is not a Potato project as Potato 2 writes it", "repair it"):
             work = _from_project(file, config)
             # A project may have been handed over with its export, but without its raw annotations.
             if work.records or not any(file.parent.rglob(EXPORT)):
@@ -85,16 +87,17 @@ def _from_project(config_file: Path, config: Json) -> Work:
         if annotation.scheme not in schemes or annotation.trace_id not in items or not str(annotation.value).strip():
             continue
         item = items[annotation.trace_id]
-        task = _task_of(item, config)
         scheme = schemes[annotation.scheme]
+        trace = trace_in(item, _task_of(item, config), scheme)
         edits = json.loads(annotation.value)
-        records.append(record_of(annotation.trace_id, annotation.annotator, task, scheme, item, edits))
+        records.append(record_of(annotation.trace_id, annotation.annotator, trace, scheme, edits))
 
     position = {trace_id: number for number, trace_id in enumerate(items)}
     records.sort(key=lambda record: position[record["trace_id"]])
     untouched = items.keys() - {record["trace_id"] for record in records}
     first_scheme, *_ = schemes.values()
-    return Work(records, len(untouched), items, action_key=first_scheme.get("step_text_key"))
+    traces = {trace_id: trace_in(item, _task_of(item, config), first_scheme) for trace_id, item in items.items()}
+    return Work(records, len(untouched), items, traces, action_key=first_scheme.get("step_text_key"))
 
 
 def _items(root: Path, config: Json) -> dict[str, Json]:
@@ -108,6 +111,7 @@ def _items(root: Path, config: Json) -> dict[str, Json]:
         for raw in raw_records(root / path):
             item = raw.parse()
             items[str(item[id_key])] = item
+    items.pop(LAST_PAGE_ID, None)
     return items
 
 
@@ -151,4 +155,5 @@ def _from_export(path: Path) -> Work:
     action_key = None
     if "action" not in edited_fields:
         action_key = min(edited_fields - {*THOUGHT_KEYS, *RESULT_KEYS}, default=None)
-    return Work(export["records"], export.get("n_untouched", 0), items={}, action_key=action_key, export=path)
+    untouched = export.get("n_untouched", 0)
+    return Work(export["records"], untouched, items={}, traces={}, action_key=action_key, export=path)

@@ -11,9 +11,21 @@ from rwx_lightning.settings.review import EditorSettings
 
 CONFIG = "config.yaml"
 TRACES = "traces.jsonl"
+ANNOTATIONS = "annotation_output"
+OVERVIEW = "media/overview.json"  # Potato serves this folder to those who have signed in, and our scripts read it.
 HOST = "127.0.0.1"
 
-_CONTEXT = Path(__file__).with_name("context.html")
+# Potato shuts a person out once they have edited every item. The last item has nothing to edit, so nobody ever has.
+LAST_PAGE_FILE = "last_page.jsonl"
+LAST_PAGE_ID = "rwx-lightning-last-page"
+LAST_PAGE = {
+    "id": LAST_PAGE_ID,
+    "title": "That was the last session, and your edits are saved. You can close this page, or go back to any session.",
+}
+
+_EDITOR = Path(__file__).with_name("editor")
+# Each script may use what those before it define.
+_SCRIPTS = ("page.js", "saving.js", "reasons.js", "diffs.js", "context.js")
 # Potato puts each item, unescaped, in a script element. An invisible word joiner keeps its text from ending that.
 _ENDS_SCRIPT = re.compile(r"<(?=/script|!--)", re.IGNORECASE)
 _WITH_JOINER = "<\\u2060"
@@ -29,22 +41,41 @@ def config_of(editor: EditorSettings) -> Json:
         "annotation_task_name": "Correct the agent",
         "host": HOST,
         "task_dir": ".",
-        "data_files": [TRACES],
+        "data_files": [TRACES, LAST_PAGE_FILE],
+        "assignment_strategy": "fixed_order",
         "item_properties": {"id_key": "id", "text_key": "title"},
-        "output_annotation_dir": "annotation_output",
+        "output_annotation_dir": ANNOTATIONS,
         "user_config": {"allow_all_users": True},
         "require_password": False,
         "annotation_schemes": [scheme | editor.model_dump()],
-        "custom_footer_html": _CONTEXT.read_text(encoding="utf-8"),
+        "ui_language": {"instance_label": "Session", "progress_label": "Edited"},
+        "custom_footer_html": _footer(editor),
     }
+
+
+def _footer(editor: EditorSettings) -> str:
+    """Our additions to Potato's page."""
+    style = (_EDITOR / "style.css").read_text(encoding="utf-8")
+    scripts = [f"const options = {editor.model_dump_json()};"]
+    scripts += [(_EDITOR / name).read_text(encoding="utf-8") for name in _SCRIPTS]
+    script = "\n".join(scripts)
+    return f'<style>\n{style}</style>\n<script type="module">\n{script}</script>\n'
 
 
 def item_line(session: Session, number: int) -> bytes:
     # Potato shows the title as HTML, so it holds none of the session's text.
     title = f"Session {number}: {session.outcome or 'no outcome'}"
     item = {"id": session.id, "title": title} | trace_of(session)
-    line = _ENDS_SCRIPT.sub(lambda _: _WITH_JOINER, json.dumps(item))
-    return line.encode() + b"\n"
+    return _with_joiners(item).encode() + b"\n"
+
+
+def item_id(session_id: str) -> str:
+    """The id by which Potato knows a session."""
+    return json.loads(_with_joiners(session_id))
+
+
+def _with_joiners(value: Any) -> str:
+    return _ENDS_SCRIPT.sub(lambda _: _WITH_JOINER, json.dumps(value))
 
 
 def without_joiners(value: Any) -> Any:

@@ -11,13 +11,21 @@ from rwx_lightning.sessions.values import decoded
 _EXPORTED_FIELDS = ("original_text", "edited_text", "edit_distance_chars", "edit_distance_words", "reason")
 
 
-def record_of(trace_id: str, annotator: str, task: Any, scheme: Json, item: Json, annotation: Json) -> Json:
-    """`item` is the trace as it is in the project's data file, and `scheme` names its fields."""
-    answer_key = scheme.get("final_answer_key", "final_answer")
-    original = {"task": task, "steps": item.get(scheme.get("steps_key", "steps"), [])}
+def trace_in(item: Json, task: Any, scheme: Json) -> Json:
+    """The trace of an item of the project's data file, whose fields `scheme` names."""
+    trace = {"task": task, "steps": item.get(scheme.get("steps_key", "steps"), [])}
+    answer_key = _answer_key(scheme)
     if item.get(answer_key) is not None:
-        original[answer_key] = item[answer_key]
+        trace[answer_key] = item[answer_key]
+    return trace
 
+
+def _answer_key(scheme: Json) -> str:
+    return scheme.get("final_answer_key", "final_answer")
+
+
+def record_of(trace_id: str, annotator: str, original: Json, scheme: Json, annotation: Json) -> Json:
+    answer_key = _answer_key(scheme)
     answer_edit: Json = (annotation.get("final_answer") or {}) | {"step_index": None, "field": answer_key}
     corrected = copy.deepcopy(original)
     edits = []
@@ -34,7 +42,7 @@ def record_of(trace_id: str, annotator: str, task: Any, scheme: Json, item: Json
     return {
         "trace_id": trace_id,
         "annotator": annotator,
-        "task": task,
+        "task": original["task"],
         "original_trace": original,
         "corrected_trace": corrected,
         "edits": edits,

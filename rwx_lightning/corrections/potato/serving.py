@@ -1,11 +1,13 @@
 """Run Potato as a program of its own, on this machine's loopback address alone."""
 
+import os
 import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,19 +17,23 @@ from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.extras import needing_extra
 
 _POLL_SECONDS = 0.2
+_OLDEST_VERSION = "2.16.7"  # Our scripts on its page need this one, as pyproject.toml says too.
 
 
 def serve(folder: Path, port: int) -> None:
     """Serve a project until the command is interrupted. Potato saves each edit as it is made."""
-    with needing_extra("review", "Serving a project"):
-        if find_spec("potato") is None:  # Potato is only looked for here, and never imported.
-            raise ModuleNotFoundError(name="potato-annotation")
+    _check_installation()
     port = _free_port(port)
     command = [sys.executable, "-P", "-m", "potato", "start", CONFIG, "--host", HOST, "-p", str(port)]
     log = folder / "potato.log"
+    # Potato would otherwise write the project's page into its own installation, which all projects share.
+    environment = os.environ | {"POTATO_GENERATED_TEMPLATES_DIR": str(folder.resolve() / "templates")}
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # It then stops Potato too, as Ctrl-C does.
-    with log.open("wb") as output, subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as potato:
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output) as potato,
+    ):
         try:
             while potato.poll() is None and not _answers(port):
                 time.sleep(_POLL_SECONDS)
@@ -40,6 +46,20 @@ def serve(folder: Path, port: int) -> None:
         finally:
             potato.terminate()
     raise InputError(f"Potato stopped by itself; see {log}.")
+
+
+def _check_installation() -> None:
+    with needing_extra("review", "Serving a project"):
+        from packaging.version import Version
+
+        if find_spec("potato") is None:  # Potato is only looked for here, and never imported.
+            raise ModuleNotFoundError(name="potato-annotation")
+    installed = version("potato-annotation")
+    if Version(installed) < Version(_OLDEST_VERSION):
+        raise InputError(
+            f"Serving a project needs Potato {_OLDEST_VERSION} or later, and {installed} is installed; "
+            "upgrade it with: pip install 'rwx-lightning[review]'"
+        )
 
 
 def _free_port(port: int) -> int:

@@ -12,6 +12,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from difflib import get_close_matches
 from typing import Any
 
 from rwx_lightning.sessions.schema import Function, Json, Message
@@ -23,6 +24,7 @@ MAX_CALLS_CHARACTERS = 1_000_000
 Parameters = dict[str, list[str]]  # The names of each known tool's arguments, in order.
 
 _UNREADABLE = 'the call cannot be read; write it as name({"key": "value"}) or name(key="value")'
+_MISSPELLING_LIKENESS = 0.8  # As difflib measures it. "serach" and "search" have 0.83.
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 _NAME_KEYS = ("tool", "name", "tool_name")
 _ARGUMENTS_KEYS = ("args", "arguments", "params", "parameters", "input")
@@ -93,12 +95,20 @@ def _new_call_starts(action: str, old_words: str, parameters: Parameters, was_ca
 
 
 def _call_starts(text: str, parameters: Parameters, was_call: bool) -> Iterator[re.Match[str]]:
-    """Outside code fences, a known tool's name starts a call. So does any name before what looks like arguments."""
-    arguments = _ANY_ARGUMENTS if was_call else _JSON_ARGUMENTS
+    """Outside code fences, a known tool's name starts a call. So does any name before what looks like arguments.
+
+    Where the turn made no call, those must be JSON, unless the name is nearly that of a tool.
+    """
     without_code = _FENCED_CODE.sub(lambda code: " " * len(code[0]), text)
     for start in _CALL_START.finditer(without_code):
-        if start["name"] in parameters or arguments.match(text, start.end()):
+        name = start["name"]
+        arguments = _ANY_ARGUMENTS if was_call or _is_misspelt(name, parameters) else _JSON_ARGUMENTS
+        if name in parameters or arguments.match(text, start.end()):
             yield start
+
+
+def _is_misspelt(name: str, parameters: Parameters) -> bool:
+    return bool(get_close_matches(name, parameters, cutoff=_MISSPELLING_LIKENESS))
 
 
 def _read_call(name: str, after_bracket: str, parameters: Parameters) -> Function:

@@ -1,11 +1,13 @@
 """Find the steps that a person changed in a trace, check each, and make it into a turn and then a session."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from rwx_lightning.logs.formats.potato.actions import Parameters, read_action
 from rwx_lightning.logs.formats.potato.traces import argument_names, steps_of, turn_indexes
 from rwx_lightning.sessions.schema import Function, Json, Message, Session, ToolCall
+from rwx_lightning.sessions.tool_schemas import parameters_by_name
 from rwx_lightning.sessions.values import RecordError, said
 from rwx_lightning.tool_calls.toolbox import toolbox
 
@@ -53,16 +55,19 @@ def _if_changed(old: str, new: str) -> str | None:
     return None if same_text(old, new) else new
 
 
-def corrected_turn(session: Session, edit: Edit) -> Message | None:
+def corrected_turn(session: Session, edit: Edit, logged_tools: Collection[str] = ()) -> Message | None:
     """The turn after an edit, or None if it says what the original did.
 
     Raises RecordError for a turn that should not be taught: an empty one, or one with a faulty call.
+    `logged_tools` names the tools in the whole log, which stand in for those of a session that lists none.
     """
     old = session.messages[edit.turn]
-    content, functions = _words_and_calls(session, edit)
+    content, functions = _words_and_calls(session, edit, logged_tools)
     if not content and not functions:
         raise RecordError("the corrected turn is empty")
     for function in functions:
+        if logged_tools and not session.tools:
+            _check_name(function.name, logged_tools)
         for fault in toolbox(session).faults(function, failed=True):
             cause = fault.hints[0].removesuffix(".")
             raise RecordError(f"the corrected call breaks its schema ({fault.kind}): {cause}")
@@ -85,33 +90,49 @@ def corrected_turn(session: Session, edit: Edit) -> Message | None:
     return new
 
 
-def _words_and_calls(session: Session, edit: Edit) -> tuple[str | None, list[Function]]:
+def _check_name(name: str, logged_tools: Collection[str]) -> None:
+    if name in logged_tools:
+        return
+    cause = f"the corrected call names an unknown tool: the log has no {name}"
+    for nearest in get_close_matches(name, logged_tools, n=1):
+        cause += f", but has {nearest}"
+    raise RecordError(f"{cause}. If the name is right, collect with tools=FILE")
+
+
+def _words_and_calls(session: Session, edit: Edit, logged_tools: Collection[str]) -> tuple[str | None, list[Function]]:
     old = session.messages[edit.turn]
     if edit.action is None:
         return old.content, [call.function for call in old.tool_calls or []]
     old_words = old.content or ""
-    words, functions = read_action(edit.action, _known_tools(session), bool(old.tool_calls), old_words)
+    tools = _known_tools(session, logged_tools)
+    words, functions = read_action(edit.action, tools, bool(old.tool_calls), old_words)
     if same_text(words, old_words):
         return old.content, functions  # The original's spacing is kept.
     return words, functions
 
 
-def _known_tools(session: Session) -> Parameters:
-    """The tools that a session lists, and those that it only calls, whose parameters are not known."""
-    called: Parameters = {}
-    for message in session.messages:
-        for call in message.tool_calls or []:
-            called[call.function.name] = []
-    return called | argument_names(session.tools)
+def tools_named_in(session: Session) -> set[str]:
+    """The tools that a session lists, and those that it calls."""
+    called = {call.function.name for message in session.messages for call in message.tool_calls or []}
+    return called | parameters_by_name(session.tools or []).keys()
 
 
-def changes_calls(session: Session, edit: Edit) -> bool:
+def _known_tools(session: Session, logged_tools: Collection[str]) -> Parameters:
+    """Only those that the session lists have known parameters."""
+    names = tools_named_in(session)
+    if not session.tools:
+        names.update(logged_tools)
+    unlisted: Parameters = {name: [] for name in names}
+    return unlisted | argument_names(session.tools)
+
+
+def changes_calls(session: Session, edit: Edit, logged_tools: Collection[str] = ()) -> bool:
     """Whether an edit changes its turn's calls, in which case no later edit of the trace is trained.
 
     The results that follow belong to the old calls, but the person may have had the new calls' results in mind.
     """
     try:
-        new = corrected_turn(session, edit)
+        new = corrected_turn(session, edit, logged_tools)
     except RecordError:
         return edit.action is not None
     if new is None:
