@@ -110,9 +110,13 @@ def _kl_table(kl: dict[str, dict[str, float]]) -> Table:
 
 
 def _histogram(scores: dict[str, list[Json]]) -> Chart:
-    effects = [[score["effect"] for score in side_scores] for side_scores in scores.values()]
+    effects = {side: [score["effect"] for score in of_side] for side, of_side in scores.items() if of_side}
     chart = Chart()
+    if not effects:
+        return chart
     with chart.axes(_EFFECT_TITLE) as axes:
-        axes.hist(effects, bins=20, label=list(scores))
+        axes.hist(list(effects.values()), bins=20, label=list(effects))
+        axes.set_ylabel("turns")
+        axes.locator_params(axis="y", integer=True)
         axes.legend()
     return chart

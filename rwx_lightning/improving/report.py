@@ -8,7 +8,8 @@ from rwx_lightning.improving.rounds import BEST, OPSD, RFT, Round
 from rwx_lightning.reports.charts import estimates_chart
 from rwx_lightning.reports.estimates import Estimate, shown
 from rwx_lightning.reports.findings import Findings
-from rwx_lightning.reports.verdicts import Conclusion, Difference, sentence
+from rwx_lightning.reports.page import Table
+from rwx_lightning.reports.verdicts import Conclusion, Difference, points_cell, sentence
 from rwx_lightning.routing.turns import Treatment
 from rwx_lightning.sessions.schema import Json
 from rwx_lightning.settings.improving import ImproveSettings
@@ -29,9 +30,9 @@ def findings_of(rounds: list[Round], settings: ImproveSettings) -> Findings:
         "Rounds",
         _conclusion(rounds, measure, best),
         results,
-        [[["Held out", measure], *([label, shown(score)] for label, score in scores.items())]],
+        _tables(rounds, measure),
         [estimates_chart(f"Held-out {measure} (%)", scores)],
-        [note for found in rounds for note in _notes(found, measure)],
+        [*(note for found in rounds for note in _notes(found)), "Intervals are 95%, and changes are paired."],
         template="rounds",
         details=[(found.number, _links(found, output)) for found in rounds],
     )
@@ -45,7 +46,7 @@ def _conclusion(rounds: list[Round], measure: str, best: Path) -> Conclusion:
                 exporting = CommandLine("export", (override("run_dir", model.name), "output=exported"))
                 return Conclusion(
                     f"The best model is {model.label}, in {best}. {gain}",
-                    f"It was chosen on this data, so confirm it on other data with `evaluate`. Then: {exporting}",
+                    f"It was chosen on this data, so confirm it on other data, and then export it: {exporting}",
                 )
 
     tried = [(found.models[name], result) for found in rounds for name, result in found.against_start.items()]
@@ -87,14 +88,26 @@ def _comparisons(found: Round) -> list[tuple[str, str, Result]]:
     return pairs
 
 
-def _notes(found: Round, measure: str) -> list[str]:
+def _tables(rounds: list[Round], measure: str) -> list[Table]:
+    scores = [[label, shown(score)] for label, score in _scores(rounds).items()]
+    if not scores:
+        return []
+    changes = [
+        [f"{label} against {baseline}", points_cell(result.change), result.verdict]
+        for found in rounds
+        for label, baseline, result in _comparisons(found)
+    ]
+    return [[["Held out", measure], *scores], [["Comparison", "change", "verdict"], *changes]]
+
+
+def _notes(found: Round) -> list[str]:
     imitated, corrected = found.turns[Treatment.IMITATE], found.turns[Treatment.CORRECT]
     notes = [f"Round {found.number} had {imitated:,} turns to imitate and {corrected:,} to correct."]
     if not imitated:
         notes.append("With no success to imitate, nothing was trained. Add easier tasks, or raise rollouts.samples.")
     elif not corrected:
         notes.append("With no hints, the default recipe is plain imitation. A judge or `_get_feedback` can write them.")
-    return notes + [_sentence(label, baseline, measure, result) for label, baseline, result in _comparisons(found)]
+    return notes
 
 
 def _links(found: Round, output: Path) -> dict[str, str]:

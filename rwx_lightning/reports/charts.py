@@ -13,8 +13,9 @@ from rwx_lightning.reports.estimates import Estimate
 Points = Sequence[tuple[float, float]]
 
 _CROWDED_POINTS = 40  # A line with this many points or more is drawn without a dot on each.
-_LABEL_WIDTH = 28  # In characters. A longer label takes several lines, since it would squeeze the bars.
+_LABEL_WIDTH = 32  # In characters. A longer label takes several lines, since it would squeeze the bars.
 _TITLE_WIDTH = 44
+_BAR_COLOUR = "#7fb2dc"  # Light enough for a whisker to show on it.
 
 # Labels stay text in the SVG, so that they can be selected, and a `$` in one is never read as a formula.
 _STYLE: Any = {
@@ -85,9 +86,14 @@ def bar_chart(title: str, values: Mapping[str, float], form: str, intervals: Seq
     labels = [textwrap.fill(name, _LABEL_WIDTH, max_lines=3, placeholder="...") for name in values]
     bar_height = 0.3 + 0.12 * max(label.count("\n") for label in labels)
     with chart.axes(textwrap.fill(title, _TITLE_WIDTH), size=(3.6, 0.6 + bar_height * len(values))) as axes:
-        bars = axes.barh(range(len(values)), list(values.values()), xerr=whiskers, tick_label=labels)
-        axes.bar_label(bars, [form.format(value) for value in values.values()], padding=3)
-        axes.margins(x=0.15)
+        rows = range(len(values))
+        axes.barh(rows, list(values.values()), xerr=whiskers, tick_label=labels, color=_BAR_COLOUR)
+        axes.axvline(0, color="black", linewidth=0.8)
+        # The values get a column of their own. At the end of a whisker, one would pass for the interval's end.
+        column = axes.secondary_yaxis("right")
+        column.set_ticks(rows, [form.format(value) for value in values.values()])
+        column.tick_params(length=0)
+        column.spines["right"].set_visible(False)
         axes.invert_yaxis()
     return chart
 

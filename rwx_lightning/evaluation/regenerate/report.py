@@ -1,7 +1,7 @@
 """The tables and charts of regenerated turns."""
 
 from rwx_lightning.evaluation.regenerate.cases import Case
-from rwx_lightning.evaluation.regenerate.comparison import MEASURES, Measure
+from rwx_lightning.evaluation.regenerate.comparison import ALL_FLAGGED, MEASURES, Measure
 from rwx_lightning.evaluation.regenerate.conclusion import conclude
 from rwx_lightning.evaluation.regenerate.generations import Generation
 from rwx_lightning.reports.charts import Chart, estimates_chart
@@ -43,6 +43,8 @@ def _shown_groups(by_evidence: dict[str, Json], name: str) -> dict[str, Json]:
     for group, by_measure in by_evidence.items():
         if name in by_measure and MEASURES[name].only_group in (None, group):
             groups[group] = by_measure[name]
+    if len(groups) == 2:  # With one kind of evidence, the sum would repeat it.
+        del groups[ALL_FLAGGED]
     return groups
 
 

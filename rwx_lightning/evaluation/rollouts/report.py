@@ -15,11 +15,11 @@ _MAX_SHOWN = 100  # Trials on the page.
 _MAX_ENDINGS = 8  # Reasons why sessions ended, for each model.
 _NO_OUTCOMES = Conclusion(
     "There is no verdict: the sessions have no outcome.",
-    "Give the environment a get_reward, or have a judge in `curate` rate them.",
+    "Give the environment a get_reward, or have a judge of the curate command rate them.",
     is_warning=True,
 )
 _NEXT_STEPS = {
-    "better": "Use {model}. `export` prepares a run for a server.",
+    "better": "Use {model}. The export command prepares a run for a server.",
     "worse": "Keep {baseline}, and read the tasks that changed in the report.",
     "unclear": "Play more tasks: four times as many halve the interval.",
 }
@@ -68,7 +68,7 @@ def _of_one_model(figures: Json) -> Conclusion:
         return _NO_OUTCOMES
     return Conclusion(
         f"{figures['model']} succeeds in {in_words(figures['task_success'])} of {figures['sessions']:,} sessions.",
-        "Set rollouts.baseline to compare it with another model, or `curate` sessions.jsonl to train on it.",
+        "Set rollouts.baseline to compare it with another model, or curate sessions.jsonl to train on it.",
     )
 
 

@@ -54,7 +54,9 @@ def _differences(tally: Tally, baseline: Tally) -> list[Difference]:
 
 def _of_one_set(figures: Json, path: Path) -> Conclusion:
     if not figures["calls"]:
-        return Conclusion("The log has no tool results.", "Check how it is read, with `preview`.", is_warning=True)
+        return Conclusion(
+            "The log has no tool results.", "Check how it is read, with the preview command.", is_warning=True
+        )
     answer = f"{figures['failures']:,} of {figures['calls']:,} calls failed: {in_words(_error_rate(figures))}."
     if not figures["failures"]:
         return Conclusion(answer, "If some did fail, say what a failure looks like in error_pattern.")
@@ -71,14 +73,13 @@ def _of_several_sets(baseline: str, differences: dict[str, list[Difference]]) ->
     if not compared:
         return Conclusion(
             f"Nothing can be compared with {baseline}: one side has no tool results, and no outcomes.",
-            "Check how each log is read, with `preview`.",
+            "Check how each log is read, with the preview command.",
             is_warning=True,
         )
     answer = " ".join(sentence(name, baseline, measured) for name, measured in compared.items())
     verdicts = {name: overall(measured) for name, measured in compared.items()}
     if better := [name for name, verdict in verdicts.items() if verdict == "better"]:
-        caveat = "if the logs are of like tasks. A live experiment, with task=ab, rules out other causes"
-        return Conclusion(answer, f"Prefer the agent of {' or '.join(better)}, {caveat}.")
+        return Conclusion(answer, f"Confirm {' or '.join(better)} with task=ab, since logs may differ in their tasks.")
     if "unclear" in verdicts.values():
         return Conclusion(answer, "Compare more sessions: four times as many halve the interval.")
     return Conclusion(answer, f"Keep the agent of {baseline}, and see in the tables which tools fail.")
