@@ -1,6 +1,8 @@
 """Time one contender on one case. Called in a fresh process, so that its peak memory is its own."""
 
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,8 @@ from benchmarks.setups import LONGEST, Case, build_model
 from rwx_lightning import SessionDataModule
 from rwx_lightning.learning.meter import peak_memory
 
+Step = Callable[[list[workloads.Json]], dict[str, float]]
+
 CONTENDERS = {
     "ours": ours.step,
     "A": peers.strongest,
@@ -23,7 +27,9 @@ CONTENDERS = {
 }
 
 
-def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
+@contextmanager
+def stepping(case: Case, contender: str, folder: Path) -> Iterator[Step]:
+    """Builds the case's model, and yields a function that takes one step on some sessions."""
     if contender == "plain_sft":  # TRL trains under its own copy of the template.
         case = replace(case, template=f"{case.template}_training")
     tokenizer, model = workloads.build_tokenizer(case, folder), build_model(case)
@@ -42,6 +48,11 @@ def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
             )
             return CONTENDERS[contender](case, model, data)
 
+        yield step
+
+
+def measure(case: Case, contender: str, folder: Path) -> dict[str, float]:
+    with stepping(case, contender, folder) as step:
         start = now()
         # On a GPU the step itself is the warm-up, so that no kernel is compiled while it is timed.
         step(workloads.step_sessions(case, folder) if case.device == "cuda" else workloads.unrelated(2, 200))

@@ -11,6 +11,9 @@ from benchmarks.clock import now
 from benchmarks.flops import micro_batch_flops
 from benchmarks.setups import Case
 from rwx_lightning import OPSDModule, SessionDataModule
+from rwx_lightning.batching.micro_batch import MicroBatch
+from rwx_lightning.distributed.ddp_strategy import ContextDDPStrategy
+from rwx_lightning.learning.footprint import Footprint, Layout, ModelSizes
 from rwx_lightning.models.tree_pass import TreePass
 from rwx_lightning.workarounds.data_position import batches_begun_in_epoch
 
@@ -20,7 +23,8 @@ def step(case: Case, model: PeftModel, data: SessionDataModule) -> dict[str, flo
     module = OPSDModule(model, lr=0.0, teacher=teacher, gate=False)  # The peers have no gate.
     trainer = lightning.Trainer(
         accelerator=case.device,
-        devices=1,
+        devices=case.ranks,
+        strategy=ContextDDPStrategy(case.ranks) if case.ranks > 1 else "auto",
         precision="bf16-mixed" if case.bf16 else "32-true",
         max_steps=1,
         logger=False,
@@ -42,10 +46,26 @@ def step(case: Case, model: PeftModel, data: SessionDataModule) -> dict[str, flo
         "grad_norm": metrics["train/grad_norm"],
         "tokens": metrics["perf/computed_tokens"],
         "teacher_seconds": sum(teacher_seconds),
+        "longest_pass": max(len(micro.student) for micro in micro_batches),
+        "estimated_gb": max(_estimated_activations(case, model, micro) for micro in micro_batches) / 1e9,
     }
     if module.backbone.shares_keys:  # Operations are counted only for plain attention.
         figures["flops"] = sum(micro_batch_flops(model.config, micro) for micro in micro_batches)
     return figures
+
+
+def _estimated_activations(case: Case, model: PeftModel, micro: MicroBatch) -> float:
+    footprint = Footprint(
+        ModelSizes.of(model),
+        len(micro.student),
+        len(micro.targets),
+        case.max_tokens,
+        checkpoints_activations=case.checkpointing,
+        in_bf16=case.bf16,
+        lends_keys=not case.is_default_recipe,
+        on_cpu=case.device == "cpu",
+    )
+    return footprint.activations(Layout(devices=case.ranks, context_parallel=case.ranks))
 
 
 @contextmanager

@@ -25,6 +25,8 @@ SHAPES: dict[str, dict[str, Any]] = {
     | {"num_attention_heads": 1, "num_key_value_heads": 1, "q_lora_rank": 64, "kv_lora_rank": 32, "index_n_heads": 4}
     | {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "first_k_dense_replace": 1},
 }
+# The layers of these two, with a head that a CPU can take.
+SHAPES |= {f"{name}, small vocabulary": SHAPES[name] | {"vocab_size": 49_216} for name in ("Qwen3-0.6B", "Qwen3-8B")}
 LORA_RANK = 16
 LONGEST = 131_072  # No session is cut, and no step of 16 sessions is split at this budget.
 
@@ -43,6 +45,7 @@ class Case:
     max_tokens: int = LONGEST
     template: str = "qwen2_5"  # One of TRL's.
     is_default_recipe: bool = False  # A frozen teacher on faulty spans. Otherwise it is a live one on whole turns.
+    ranks: int = 1  # They split each micro-batch.
 
     @property
     def bf16(self) -> bool:
@@ -76,7 +79,6 @@ SUITES = {
     "gpu": {
         "retail_0.6B": replace(_GPU, shape="Qwen3-0.6B", layers=28, contenders=_UNPACKED),
         "retail_8B": _GPU,
-        "100k_8B": replace(_GPU, workload="unrelated_100000", sessions=1, contenders=("ours",), max_tokens=LONGEST),
     },
 }
 

@@ -7,6 +7,7 @@ defaults:
 html: preview.html
 session: null # the id of one to print in full
 gpu_tflops: 400 # 40% of an H100 in bfloat16
+gpu_gb: 80
 
 hydra:
   run:

@@ -33,10 +33,13 @@ class WeightedSum(NamedTuple):
     logprob: Tensor  # [T] Of each recorded token.
 
 
+def logits_at_once(on_cpu: bool) -> int:
+    return _CPU_CHUNK if on_cpu else _GPU_CHUNK
+
+
 def _chunks(head: Head, hidden: Tensor, count: int) -> list[slice]:
     """Those that fall to this rank of its context group."""
-    logits_at_once = _CPU_CHUNK if hidden.is_cpu else _GPU_CHUNK
-    size = max(1, logits_at_once // head.vocabulary)
+    size = max(1, logits_at_once(hidden.is_cpu) // head.vocabulary)
     chunks = [slice(start, start + size) for start in range(0, count, size)]
     return chunks[head.context.rank :: head.context.size]
 

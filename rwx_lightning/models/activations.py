@@ -53,7 +53,7 @@ class Activations:
         self._layers: list[Any] = [
             layer for layer in families.layers_of(decoder) if getattr(layer, "gradient_checkpointing", False)
         ]
-        parts = [part for layer in self._layers for part in families.parts_to_tile(layer)]
+        parts = families.parts_to_tile(decoder) if self._layers else []
         self._tiled_parts = [part for part in parts if "forward" not in vars(part)]  # Else it is no longer stock.
         self.budget = ActivationBudget(len(self._layers), max_tokens, ranks)
 

@@ -98,12 +98,14 @@ class Backbone:
         alone.head = Head(self.model)
         return alone
 
-    def require_splittable(self) -> None:
-        """Refuse context parallelism for a model that would not be exact under it."""
-        ranks = self.mesh.context.size
+    def why_not_split(self, ranks: int) -> str | None:
+        """Why this model would not be exact with so many ranks in a context group, if it would not."""
         if ranks == 1:
-            return
-        if reason := self.why_rows or families.why_not_split(self.decoder, ranks):
+            return None
+        return self.why_rows or families.why_not_split(self.decoder, ranks)
+
+    def require_splittable(self, ranks: int) -> None:
+        if reason := self.why_not_split(ranks):
             raise InputError(f"trainer.context_parallel: {reason}; set it to 1, or see docs/scale.md.")
 
     def announce_layout(self) -> None:

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 from transformers import PretrainedConfig, PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rwx_lightning.workarounds.modelling_functions import has_function
 
@@ -82,6 +83,14 @@ def layers_of(decoder: PreTrainedModel) -> Sequence[nn.Module]:
     return getattr(decoder, "layers", [])
 
 
+def is_layer(module: nn.Module) -> bool:
+    return isinstance(module, GradientCheckpointingLayer)
+
+
+def is_in_feed_forward(name_in_layer: str) -> bool:
+    return name_in_layer.partition(".")[0] in _FEED_FORWARD
+
+
 def is_recurrent(layer_or_decoder: nn.Module) -> bool:
     """Each listed kind of recurrent layer has a short convolution."""
     return any(isinstance(module, nn.Conv1d) for module in layer_or_decoder.modules())
@@ -97,11 +106,12 @@ def parts_that_keys_do_not_need(layer: nn.Module) -> list[nn.Module]:
     return [part for name, part in parts.items() if not (is_recurrent(layer) and name.startswith("self_attn"))]
 
 
-def parts_to_tile(layer: nn.Module) -> list[nn.Module]:
-    """Each treats every token on its own, and keeps its input's shape. A norm's activations are large in 32 bits."""
-    return [
-        part for name, part in layer.named_modules() if name in _FEED_FORWARD or type(part).__name__.endswith("RMSNorm")
-    ]
+def parts_to_tile(decoder: PreTrainedModel) -> list[nn.Module]:
+    """The MLPs and norms. Each treats every token on its own, and keeps its input's shape."""
+    parts = [part for part in decoder.modules() if type(part).__name__.endswith("RMSNorm")]
+    for layer in layers_of(decoder):
+        parts += [part for name, part in layer.named_children() if name in _FEED_FORWARD]
+    return parts
 
 
 def is_routed_experts(module_name: str) -> bool:
@@ -135,6 +145,13 @@ def has_vision_tower(config: PretrainedConfig) -> bool:
 
 def experts_per_token(config: PretrainedConfig) -> int:
     return getattr(config, "num_experts_per_tok", 1)
+
+
+def head_size(config: PretrainedConfig) -> int:
+    stated = getattr(config, "qk_head_dim", None) or getattr(
+        config, "head_dim", None
+    )  # Latent attention has the first.
+    return int(stated or config.hidden_size // config.num_attention_heads)
 
 
 def index_group_size(config: PretrainedConfig) -> int:

@@ -24,12 +24,12 @@ _LARGE_LOGITS = 100
 @torch.no_grad()
 def verify(backbone: Backbone) -> None:
     """Fall back from trees to rows if trees are wrong for this model, and refuse it if rows are wrong too."""
-    backbone.require_splittable()
+    backbone.require_splittable(backbone.mesh.context.size)
     was_training = backbone.model.training
     fault = _fault(backbone)
     if fault and backbone.takes_trees:
         backbone.why_rows = f"a trial tree failed: {fault}"
-        backbone.require_splittable()
+        backbone.require_splittable(backbone.mesh.context.size)
         fault = _fault(backbone)
     backbone.model.train(was_training)
     if fault:

@@ -17,6 +17,10 @@ CPU_TILE = 512
 GPU_TILE = 4096
 
 
+def tile_size(on_cpu: bool) -> int:
+    return CPU_TILE if on_cpu else GPU_TILE
+
+
 @contextmanager
 def in_tiles(parts: Sequence[nn.Module], beyond: int) -> Iterator[None]:
     """Within this block, the parts tile any input of more than `beyond` tokens."""
@@ -32,7 +36,7 @@ def in_tiles(parts: Sequence[nn.Module], beyond: int) -> Iterator[None]:
 def _tiled_forward(part: nn.Module, beyond: int, *args: Any, **kwargs: Any) -> Any:
     forward = partial(type(part).forward, part)
     takes_one_tensor = len(args) == 1 and not kwargs
-    if not takes_one_tensor or max(args[0].shape[:-1]) <= max(beyond, _tile_size(args[0])):
+    if not takes_one_tensor or max(args[0].shape[:-1]) <= max(beyond, tile_size(args[0].is_cpu)):
         return forward(*args, **kwargs)
 
     (inputs,) = args
@@ -77,15 +81,11 @@ class _Tiled(torch.autograd.Function):
         return None, d_inputs, *d_trained
 
 
-def _tile_size(inputs: Tensor) -> int:
-    return CPU_TILE if inputs.is_cpu else GPU_TILE
-
-
 def _tiles(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """Views of tensors of one shape, side by side. The longest of the leading dimensions is that of the tokens."""
     leading = tensors[0].shape[:-1]
     dim = leading.index(max(leading))
-    return zip(*(tensor.split(_tile_size(tensor), dim) for tensor in tensors), strict=True)
+    return zip(*(tensor.split(tile_size(tensor.is_cpu), dim) for tensor in tensors), strict=True)
 
 
 def _hidden_of(result: Any) -> Tensor:
@@ -93,7 +93,7 @@ def _hidden_of(result: Any) -> Tensor:
 
 
 def _autocast_as_now(inputs: Tensor) -> Callable[[], torch.autocast]:
-    """It has no cache, which would hand a weight that was cast without a gradient to a later pass that needs one."""
+    """It has no cache, which would keep a cast copy of every tile."""
     device = inputs.device.type
     dtype = torch.get_autocast_dtype(device)
     return partial(torch.autocast, device, dtype, enabled=torch.is_autocast_enabled(device), cache_enabled=False)

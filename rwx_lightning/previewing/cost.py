@@ -6,9 +6,8 @@ from typing import Any
 
 from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.batching.micro_batch import NOT_BORROWED, MicroBatch
-from rwx_lightning.models import loading
 from rwx_lightning.models.backbone import Backbone
-from rwx_lightning.models.families import experts_per_token, is_stacked_by_expert, text_decoder
+from rwx_lightning.models.families import experts_per_token, head_size, is_stacked_by_expert, text_decoder
 from rwx_lightning.previewing.recipe import Recipe
 from rwx_lightning.reports.page import Table
 from rwx_lightning.settings.previewing import PreviewSettings
@@ -43,8 +42,7 @@ class _Work:
         self.unshared_tokens += micro.unshared_tokens
 
 
-def epoch_cost(data: SessionDataModule, settings: PreviewSettings) -> Table:
-    model = loading.frame(loading.located(settings.model.name))
+def epoch_cost(data: SessionDataModule, settings: PreviewSettings, model: Any) -> Table:
     work = _work_of_epoch(data, settings, Backbone(model))
 
     computed = work.student_tokens + work.teacher_tokens
@@ -92,8 +90,7 @@ def _operations(work: _Work, model: Any, settings: PreviewSettings) -> float:
         backward += 1  # For those of the weights.
 
     config = model.config.get_text_config()
-    head_width = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
-    attention_width = config.num_attention_heads * head_width
+    attention_width = config.num_attention_heads * head_size(config)
     per_token = _OPERATIONS_PER_WEIGHT * _active_weights(model)
     per_pair = _OPERATIONS_PER_WEIGHT * 2 * attention_width * config.num_hidden_layers  # A key and a value.
     per_target = _OPERATIONS_PER_WEIGHT * model.get_output_embeddings().weight.numel()

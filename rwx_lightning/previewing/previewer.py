@@ -4,11 +4,13 @@ from rwx_lightning.batching.datamodule import SessionDataModule
 from rwx_lightning.command_line import CommandLine
 from rwx_lightning.console import show_table, tell
 from rwx_lightning.errors import InputError
+from rwx_lightning.models import loading
 from rwx_lightning.previewing.answer import Answer, answer
 from rwx_lightning.previewing.colouring import Colouring
 from rwx_lightning.previewing.cost import epoch_cost
 from rwx_lightning.previewing.kept import KeptSessions
 from rwx_lightning.previewing.listing import KEPT, WITH_CORRECTIONS, Listing, dropped_listing, kept_listing
+from rwx_lightning.previewing.memory import MemoryEstimate
 from rwx_lightning.previewing.page import PreviewPage
 from rwx_lightning.previewing.recipe import Recipe
 from rwx_lightning.previewing.tally import Tally
@@ -65,7 +67,13 @@ def preview(settings: PreviewSettings, train: CommandLine) -> None:
         raise InputError(f"session: no session has the id {settings.session!r}.")
 
     opening = answer(data, recipe, tally, refusal, train)
-    tables = _tables(data, tally, settings)
+    tables = _tables(data, tally)
+    if len(data.train_sessions):
+        frame = loading.frame(loading.located(settings.model.name))
+        tables.append(epoch_cost(data, settings, frame))
+        memory = MemoryEstimate(data, settings, frame)
+        tables.append(memory.table())
+        opening.advice.append(memory.advice())
     _show_answer(opening)
     if featured.listing:
         show_session(featured.listing, in_full=settings.session is not None)
@@ -88,12 +96,10 @@ def _load(data: SessionDataModule, settings: PreviewSettings) -> str | None:
     return None
 
 
-def _tables(data: SessionDataModule, tally: Tally, settings: PreviewSettings) -> list[Table]:
+def _tables(data: SessionDataModule, tally: Tally) -> list[Table]:
     tables = tally.tables(data)
     if by_source := data.split.table():
         tables.insert(1, by_source)
-    if len(data.train_sessions):
-        tables.append(epoch_cost(data, settings))
     return tables
 
 

@@ -12,3 +12,4 @@ class PreviewSettings(TrainSettings):
     html: UserPath | None
     session: str | None
     gpu_tflops: float = Field(gt=0)
+    gpu_gb: float = Field(gt=0)

@@ -2,8 +2,6 @@
 
 import copy
 import math
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -15,6 +13,7 @@ from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.lora import _lora_linear
 from rwx_lightning.objectives.opsd import module as opsd
 from tests import reference
+from tests.commands import program
 from tests.harness import POST_DATA, POST_LOSS, assert_exact, fit, prepared, quiet_trainer, relative_error
 from tests.samples import (
     ROOT,
@@ -151,10 +150,7 @@ def test_lagging_teachers(tmp_path, device, teacher, model_type, lora):
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
 def test_two_processes(tmp_path, strategy):
-    command = [sys.executable, "-m", "tests.rank_cases", tmp_path, strategy]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600, check=False)
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert done.stdout.count("all cases passed") == 2
+    assert program(ROOT, "-m", "tests.rank_cases", tmp_path, strategy).count("all cases passed") == 2
 
 
 @pytest.mark.parametrize("lora", [True, False])
