@@ -1,6 +1,7 @@
 """How long it takes to get from a sessions file to the first step, against TRL's tokenization."""
 
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,14 +14,20 @@ from benchmarks import workloads
 from benchmarks.setups import LONGEST, Case, build_model
 from rwx_lightning import SessionDataModule
 from rwx_lightning.learning.meter import peak_memory
+from rwx_lightning.tokenizing.cores import usable_cores
 
 _CASE = Case("retail", (), layers=1)
 
 
-def _prepare(path: Path, tokenizer, **options) -> float:
+def _use_one_core() -> None:
+    """Each measurement has a process of its own, so this need not be undone."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+
+def _prepare(path: Path, tokenizer) -> float:
     """Seconds from a sessions file to its first batch."""
     start = time.perf_counter()
-    data = SessionDataModule(path, tokenizer, max_length=LONGEST, cache_dir=path.parent, privacy="none", **options)
+    data = SessionDataModule(path, tokenizer, max_length=LONGEST, cache_dir=path.parent, privacy="none")
     next(iter(data.train_dataloader()))
     return time.perf_counter() - start
 
@@ -33,7 +40,7 @@ def _copies(sessions: list[workloads.Json], count: int):
         yield session | {"id": str(number), "messages": [system, *messages]}
 
 
-def against_trl(folder: Path, name: str, count: int = 400) -> dict[str, float]:
+def against_trl(folder: Path, name: str, count: int = 400, trl_processes: int | None = None) -> dict[str, float]:
     from datasets import Dataset
     from trl import SFTConfig, SFTTrainer
 
@@ -44,11 +51,23 @@ def against_trl(folder: Path, name: str, count: int = 400) -> dict[str, float]:
     dataset = Dataset.from_list(rows, on_mixed_types="use_json")
     with tempfile.TemporaryDirectory() as scratch:
         our_seconds = _prepare(workloads.write(Path(scratch) / "sessions.jsonl", sessions), tokenizer)
-        settings = SFTConfig(scratch, max_length=None, assistant_only_loss=True, bf16=False, use_cpu=True)
+        settings = SFTConfig(
+            scratch, max_length=None, assistant_only_loss=True, bf16=False, use_cpu=True, dataset_num_proc=trl_processes
+        )
         start = time.perf_counter()
         SFTTrainer(model, settings, train_dataset=dataset, processing_class=tokenizer)
         trl_seconds = time.perf_counter() - start
     return {"sessions": count, "ours_seconds": our_seconds, "trl_seconds": trl_seconds}
+
+
+def on_one_core(folder: Path, name: str, count: int) -> dict[str, float]:
+    _use_one_core()
+    return against_trl(folder, name, count)
+
+
+def on_all_cores(folder: Path, name: str, count: int) -> dict[str, float]:
+    """TRL is told to use them all too."""
+    return {"cores": usable_cores()} | against_trl(folder, name, count, trl_processes=usable_cores())
 
 
 def at_scale(folder: Path, count: int) -> dict[str, float]:
@@ -67,15 +86,18 @@ def at_scale(folder: Path, count: int) -> dict[str, float]:
 
 
 def by_turns(folder: Path, template: str, total_turns: int) -> dict[str, float]:
-    """Seconds a session, at 100 tokens a turn."""
+    """CPU seconds a session, at 100 tokens a turn, from the file to the token cache."""
+    _use_one_core()
     tokenizer = workloads.build_tokenizer(_CASE, folder)
     seconds = {}
-    for turns in (3, 30, 300):
+    for turns in (3, 30, 300, 3000):
         with tempfile.TemporaryDirectory() as scratch:
-            sessions = workloads.unrelated(total_turns // turns, 100 * turns, turns)
+            sessions = workloads.unrelated(max(1, total_turns // turns), 100 * turns, turns)
             path = workloads.write(Path(scratch) / "sessions.jsonl", sessions)
-            total = _prepare(path, tokenizer, chat_template=workloads.trl_template(template))
-            seconds[f"seconds_at_{turns}_turns"] = total / len(sessions)
+            options = {"max_length": 200 * turns, "chat_template": workloads.trl_template(template)}
+            start = time.process_time()
+            SessionDataModule(path, tokenizer, cache_dir=scratch, privacy="none", **options).setup()
+            seconds[f"cpu_seconds_at_{turns}_turns"] = (time.process_time() - start) / len(sessions)
     return seconds
 
 
@@ -95,9 +117,11 @@ def answers(folder: Path) -> dict[str, float]:
 MEASUREMENTS = {
     "retail_tokens": (against_trl, "retail"),
     "airline_tokens": (against_trl, "airline"),
+    "retail_one_core": (on_one_core, "retail", 4000),
+    "retail_all_cores": (on_all_cores, "retail", 4000),
     "10000_sessions": (at_scale, 10_000),
     "100000_sessions": (at_scale, 100_000),
     "qwen2_5_turns": (by_turns, "qwen2_5", 12_000),
-    "qwen3_turns": (by_turns, "qwen3", 600),
+    "qwen3_turns": (by_turns, "qwen3", 3000),
     "answers": (answers,),
 }

@@ -8,11 +8,13 @@ from collections.abc import Iterable
 from copy import deepcopy
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from transformers import PreTrainedTokenizerBase
+
+from rwx_lightning.doubling import first_failing
 
 Tokens = NDArray[np.int32]
 Backend = Any  # The Rust tokenizer inside one of Transformers', its `backend_tokenizer`.
@@ -66,7 +68,7 @@ class Encoder:
         # No token spans the start of a control token, so the text can be cut there and tokenized in pieces.
         # The exceptions are the control tokens whose match depends on the text before them.
         self._cut = _any_of([token.content for token in control if not (token.lstrip or token.single_word)])
-        self._cached_piece = lru_cache(_CACHED_PIECES)(self._encode_piece)
+        self.encode_piece = lru_cache(_CACHED_PIECES)(self._encode_piece)
 
     def escape(self, value: Any) -> Any:
         """Mark the control-token text in every string of a JSON value."""
@@ -83,12 +85,9 @@ class Encoder:
         cuts = [match.start() for match in self._cut.finditer(text, pos=1)]
         return [text[start:stop] for start, stop in pairwise([0, *cuts, len(text)])]
 
-    def encode(self, pieces: list[str]) -> Tokens:
-        return joined(map(self._cached_piece, pieces))
-
     def encode_after(self, lead: str, text: str) -> tuple[Tokens, "Offsets"]:
         """The tokens that a model would generate for `text` once it has read `lead`, a context's last piece."""
-        lead_tokens = self._cached_piece(lead).tolist()
+        lead_tokens = self.encode_piece(lead).tolist()
         together = self._encoding(lead + text)
         ids = together.ids
         if ids[: len(lead_tokens)] == lead_tokens:
@@ -141,21 +140,44 @@ class Offsets:
         return range(self.token_at(start), after_last)
 
 
+class _PieceStart(NamedTuple):
+    """How much of a context comes before one of its pieces."""
+
+    characters: int
+    tokens: int
+
+
 class ContextEncoder:
-    """Encodes one session's contexts in order, reusing the tokens of the previous one where it was only extended."""
+    """Encodes one session's contexts in order, reusing the tokens of the pieces that each shares with the last."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self.lead = ""  # The last piece of the latest context. What follows it may change its tokens.
-        self._settled_text = ""  # All before that piece.
-        self._settled_tokens = np.empty(0, np.int32)
+        self._text = ""  # The latest context.
+        self._tokens: Tokens = np.empty(0, np.int32)
+        self._starts = [_PieceStart(0, 0)]
+
+    @property
+    def lead(self) -> str:
+        """The last piece of the latest context. What follows it may change its tokens."""
+        return self._text[self._starts[-1].characters :]
 
     def encode(self, context: str) -> Tokens:
-        is_extension = context.startswith(self._settled_text) and context.startswith(self.lead, len(self._settled_text))
-        if not is_extension:
-            self._settled_text = ""
-            self._settled_tokens = np.empty(0, np.int32)
-        *newly_settled, self.lead = self._encoder.pieces(context[len(self._settled_text) :])
-        self._settled_text = context[: len(context) - len(self.lead)]
-        self._settled_tokens = np.concatenate([self._settled_tokens, self._encoder.encode(newly_settled)])
-        return np.concatenate([self._settled_tokens, self._encoder.encode([self.lead])])
+        self._forget_changed_pieces(context)
+        characters, tokens = self._starts.pop()  # The last shared piece may go on, so it is encoded again.
+        runs = [self._tokens[:tokens]]
+        for piece in self._encoder.pieces(context[characters:]):
+            self._starts.append(_PieceStart(characters, tokens))
+            runs.append(self._encoder.encode_piece(piece))
+            characters += len(piece)
+            tokens += len(runs[-1])
+        self._text = context
+        self._tokens = joined(runs)
+        return self._tokens
+
+    def _forget_changed_pieces(self, context: str) -> None:
+        def still_differs(forgotten: int) -> bool:
+            return not context.startswith(self._text[: self._starts[-forgotten].characters])
+
+        if not context.startswith(self._text):
+            shared = len(self._starts) - first_failing(still_differs, len(self._starts))
+            del self._starts[max(1, shared) :]

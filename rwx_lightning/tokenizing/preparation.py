@@ -1,13 +1,14 @@
 """Turn logs into a token store, once for each combination of data, tokenizer, template and settings.
 
 They are read twice. A quick survey finds any bad record, and what the chat template must show. The slow pass then
-clears each session of personal data, tokenizes it and writes it to the cache.
+clears each session of personal data, tokenizes it and writes it to the cache. That is the work of `rows`.
 """
 
 import json
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -22,16 +23,14 @@ from rwx_lightning.fingerprints import code_digest
 from rwx_lightning.logs.reader import SetAside, setting_aside
 from rwx_lightning.privacy.for_training import HOLDS_PERSONAL_DATA, TrainingGate, require_most_kept
 from rwx_lightning.routing.turns import NO_OUTCOME
-from rwx_lightning.sessions.hinting import is_made_by_rule
 from rwx_lightning.sessions.schema import Session
 from rwx_lightning.settings.training import DataSettings
 from rwx_lightning.tokenizing import cache
 from rwx_lightning.tokenizing.example_kinds import ExampleKind, Located
-from rwx_lightning.tokenizing.paths import Segment, turns_in
-from rwx_lightning.tokenizing.segments import HISTORY_NOT_SHOWN, SessionTokenizer, TokenSettings
-from rwx_lightning.tokenizing.sources import OPTED_OUT_ELSEWHERE, REPEATED, SourceReader
-from rwx_lightning.tokenizing.store import Store, write_store
-from rwx_lightning.tokenizing.template import TemplateError
+from rwx_lightning.tokenizing.rows import Example, Prepared, RowMaker, Workload
+from rwx_lightning.tokenizing.segments import SessionTokenizer, TokenSettings
+from rwx_lightning.tokenizing.sources import REPEATED, SourceReader
+from rwx_lightning.tokenizing.store import Row, Store, write_store
 from rwx_lightning.tokenizing.template_choice import TemplateSetup
 
 _REPORT_FILE = "report.json"
@@ -69,10 +68,19 @@ class _Counts:
     left_out: Counter[str] = field(default_factory=Counter)
     rule_hints: int = 0
     not_stored: dict[int, str] = field(default_factory=dict)  # The reason, by the example's number in the logs.
+    turn_notes: Counter[str] = field(default_factory=Counter)
 
-    def leave_out(self, example: int, reason: str) -> None:
-        self.left_out[reason] += 1
-        self.not_stored[example] = reason
+    def rows_of(self, examples: Iterable[Prepared]) -> Iterator[Row]:
+        """Count every example, and yield the rows of those that are kept."""
+        for number, example in enumerate(examples):
+            self.turn_notes.update(example.turn_notes)
+            if example.row is None:
+                self.left_out[example.why_left_out] += 1
+                self.not_stored[number] = example.why_left_out
+            else:
+                self.source_sizes[example.source] += 1
+                self.rule_hints += example.rule_hints
+                yield example.row
 
 
 def _skip_bad_record(record: object) -> None:
@@ -180,27 +188,32 @@ class Preparation:
         if self._reader.repeated:
             left_out[REPEATED] = self._reader.repeated
 
-    def _examples(self) -> Iterator[Located]:
-        """Any later pass. The survey has counted the sessions that do not qualify."""
-        return self.kind.qualifying(self._read(_skip_bad_record), left_out=Counter(), strict=False)
+    def _examples(self) -> Iterator[Example]:
+        """The second pass. The survey has counted the sessions that do not qualify, and found every opt-out."""
+        opted_out = self._reader.opted_out
+        for where, session in self.kind.qualifying(self._read(_skip_bad_record), left_out=Counter(), strict=False):
+            has_opted_out_elsewhere = bool(opted_out) and session.fingerprint() in opted_out
+            yield Example(where, session, self._reader.current_source, has_opted_out_elsewhere)
 
     def _write(self, entry: Path, strict: bool) -> None:
         counts = _Counts(source_sizes=[0] * len(self.data.sources))
-        conversations = self._survey(counts.left_out, strict)
+        workload = Workload()
+        conversations = workload.measuring(self._survey(counts.left_out, strict))
         template = self.template_setup.choose(conversations, self.settings.template_kwargs)
-        tokenizer = self.session_tokenizer(template.source)
+        row_maker = RowMaker(self.kind, self.template_setup, template.source, self.settings)
 
         draft = entry.with_suffix(".draft")
         draft.mkdir(mode=0o700, exist_ok=True)
         try:
-            digest = write_store(draft / cache.TOKENS_FILE, self._tokenized(tokenizer, counts))
+            with closing(row_maker.prepare_all(self._examples(), workload.workers())) as examples:
+                digest = write_store(draft / cache.TOKENS_FILE, counts.rows_of(examples))
             report = DataReport(
                 template=template.source,
                 stand_in_reason=template.stand_in_reason,
                 source_sizes=counts.source_sizes,
                 sessions_left_out=counts.left_out,
                 rule_hints=counts.rule_hints,
-                turn_notes=+tokenizer.counts,
+                turn_notes=+counts.turn_notes,
                 reading=self._reader.counts,
                 digest=digest,
             )
@@ -209,36 +222,3 @@ class Preparation:
             draft.rename(entry)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-
-    def _tokenized(self, tokenizer: SessionTokenizer, counts: _Counts) -> Iterator[tuple[Session, list[Segment]]]:
-        gate = TrainingGate(self.data)
-        for number, (where, logged) in enumerate(self._examples()):
-            if self._reader.opted_out and logged.fingerprint() in self._reader.opted_out:  # The survey found them.
-                counts.leave_out(number, OPTED_OUT_ELSEWHERE)
-                continue
-            session = gate.cleared(logged)
-            if session is None:
-                counts.leave_out(number, HOLDS_PERSONAL_DATA)
-                continue
-            not_shown_before = tokenizer.counts[HISTORY_NOT_SHOWN]
-            try:
-                segments = self.kind.tokenize(session, tokenizer)
-            except TemplateError as error:
-                raise InputError(
-                    f"{where}: the chat template fails on this session: {error}. "
-                    "Change the session or set model.chat_template."
-                ) from None
-            if segments:
-                counts.source_sizes[self._reader.current_source] += 1
-                counts.rule_hints += _count_rule_hints(session, segments)
-                # The store takes the fingerprint of the session as it was logged, but the group with any stand-ins.
-                yield logged.model_copy(update={"group": session.group}), segments
-            elif tokenizer.counts[HISTORY_NOT_SHOWN] > not_shown_before:
-                counts.leave_out(number, "with a message that the chat template cannot show")
-            else:
-                counts.leave_out(number, self.kind.why_no_segments)
-
-
-def _count_rule_hints(session: Session, segments: list[Segment]) -> int:
-    corrected = [session.messages[turn.index] for turn in turns_in(segments) if turn.teacher]
-    return sum(1 for message in corrected if is_made_by_rule(message))

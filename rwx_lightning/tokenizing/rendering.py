@@ -7,20 +7,14 @@ from typing import NamedTuple
 
 from rwx_lightning.tokenizing.arranging import Arranger
 from rwx_lightning.tokenizing.examples import EXAMPLE_REQUEST, ChatMessage, example_call, example_result, example_turn
+from rwx_lightning.tokenizing.splicing import spliced_turns
 from rwx_lightning.tokenizing.template import ChatTemplate, TemplateError, Tools
+from rwx_lightning.tokenizing.turn_text import TurnText
 from rwx_lightning.tokenizing.units import shared_end, shared_start, units
 
 _EMPTY_THINKING = re.compile(r"\s*(<[\w:]*think>)?\s*</[\w:]*think>\n*")
 _MARKER = re.compile(r"[<\[].{2,}")  # A unit such as `<|im_end|>` or `[/INST]`.
 _ANSWER: ChatMessage = {"role": "assistant", "content": "Zanswer"}
-
-
-class TurnText(NamedTuple):
-    """A turn in three parts, which the model reads one after the other."""
-
-    context: str  # The earlier messages and the generation prompt.
-    opening: str  # After the prompt but not a target: an empty think block, or reasoning that is not trained.
-    target: str
 
 
 class _Generated(NamedTuple):
@@ -75,10 +69,20 @@ class Renderer:
     def turns(self, messages: list[ChatMessage], tools: Tools, wanted: Mapping[int, bool]) -> Iterator[TurnText]:
         """Render the turns at the keys of `wanted`, in order. A value says whether the reasoning is a target."""
         conversation = self._short_cut(messages, tools, list(wanted))
-        for index, with_reasoning in wanted.items():
-            must_split_reasoning = not with_reasoning and "reasoning_content" in messages[index]
-            if conversation is None or must_split_reasoning:
-                yield self.turn(messages, tools, index, with_reasoning)
+
+        def must_split_reasoning(index: int) -> bool:
+            return not wanted[index] and "reasoning_content" in messages[index]
+
+        def last_turn(shown: list[ChatMessage], index: int) -> TurnText:
+            return self.turn(shown, tools, len(shown) - 1, wanted[index])
+
+        if conversation is None:
+            yield from spliced_turns(messages, list(wanted), last_turn)
+            return
+        with_split_reasoning = spliced_turns(messages, list(filter(must_split_reasoning, wanted)), last_turn)
+        for index in wanted:
+            if must_split_reasoning(index):
+                yield next(with_split_reasoning)
             else:
                 yield self._cut_out(conversation, index)
 

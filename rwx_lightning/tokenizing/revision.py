@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from rwx_lightning.files import whole_file
 from rwx_lightning.routing.turns import trained_turns
 from rwx_lightning.sessions.hinting import wordings
-from rwx_lightning.sessions.schema import Message, Session
+from rwx_lightning.sessions.schema import Message
 from rwx_lightning.tokenizing import cache
 from rwx_lightning.tokenizing.paths import Segment
 from rwx_lightning.tokenizing.preparation import Preparation
-from rwx_lightning.tokenizing.store import Store, write_store
+from rwx_lightning.tokenizing.store import Row, Store, row_of, write_store
 
 _STORED_WORDING = 0  # A store is made with each turn's first wording, which is its `hint`.
 
@@ -75,9 +75,7 @@ def revised_store(preparation: Preparation, store: Store, template: str, choices
     return RevisedStore(store.path, revisions, list(changes))
 
 
-def _tokenized_again(
-    preparation: Preparation, store: Store, template: str, changes: _Changes
-) -> Iterator[tuple[Session, list[Segment]]]:
+def _tokenized_again(preparation: Preparation, store: Store, template: str, changes: _Changes) -> Iterator[Row]:
     tokenizer = preparation.session_tokenizer(template)
     for row, session in preparation.stored_sessions(store):
         if row not in changes:
@@ -88,7 +86,7 @@ def _tokenized_again(
         if not trained_turns(session):
             continue
         if segments := tokenizer.segments(session):
-            yield session, segments
+            yield row_of(session, segments)
 
 
 def _chosen_hint(message: Message, wording: int | None) -> str | None:

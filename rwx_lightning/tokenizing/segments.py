@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import ConfigDict, PositiveInt
 from transformers import PreTrainedTokenizerBase
 
+from rwx_lightning.doubling import first_failing
 from rwx_lightning.routing.turns import Treatment, trained_turns
 from rwx_lightning.sessions.hinting import append_hint
 from rwx_lightning.sessions.schema import Session
@@ -21,8 +22,10 @@ from rwx_lightning.tokenizing.arranging import Arrangement
 from rwx_lightning.tokenizing.encoder import ContextEncoder, Encoder, Tokens
 from rwx_lightning.tokenizing.examples import ChatMessage
 from rwx_lightning.tokenizing.paths import PathCollector, Segment, Span, Turn, turns_in
-from rwx_lightning.tokenizing.rendering import Renderer, TurnText, without_reasoning
+from rwx_lightning.tokenizing.rendering import Renderer, without_reasoning
+from rwx_lightning.tokenizing.splicing import spliced_turns
 from rwx_lightning.tokenizing.template import ChatTemplate, TemplateError, Tools
+from rwx_lightning.tokenizing.turn_text import TurnText
 from rwx_lightning.tokenizing.windows import Window, WindowPlanner
 
 # The two reasons for which a turn is lost, as keys of `SessionTokenizer.counts`.
@@ -208,11 +211,15 @@ class SessionTokenizer:
             index: not request.hint or self._settings.correct_reasoning for index, request in requests.items()
         }
         texts = chat.renderer.turns(chat.messages, chat.tools, trains_reasoning)
+        first_hopeless = None
         for index, text in zip(requests, texts, strict=True):
             if encoded := self._encode(contexts, text, requests[index]):
                 self._count_what_is_not_shown(chat.messages[index], text)
                 yield index, encoded
-            elif not self._may_fit_later(chat, index):
+                continue
+            if first_hopeless is None:
+                first_hopeless = self._first_hopeless(chat, [turn for turn in requests if turn >= index])
+            if index >= first_hopeless and not self._may_fit_later(chat, index):
                 return
 
     def _count_what_is_not_shown(self, message: ChatMessage, text: TurnText) -> None:
@@ -221,6 +228,17 @@ class SessionTokenizer:
             self.counts[REASONING_NOT_SHOWN] += 1
         if message["content"].strip() not in shown:
             self.counts[TEXT_NOT_SHOWN] += 1
+
+    def _first_hopeless(self, chat: _Chat, turns: list[int]) -> int:
+        """No turn before this one need be put to `_may_fit_later`, which renders the whole history each time."""
+
+        def is_hopeful(count: int) -> bool:
+            try:
+                return self._may_fit_later(chat, turns[count - 1])
+            except TemplateError:  # It is an error only if rendering gets that far.
+                return False
+
+        return turns[first_failing(is_hopeful, len(turns)) - 1]
 
     def _may_fit_later(self, chat: _Chat, index: int) -> bool:
         """A later context can be shorter than this turn's, but only by the reasoning that the template drops."""
@@ -287,12 +305,16 @@ class SessionTokenizer:
     def _hinted_contexts(self, chat: _Chat, hints: dict[int, str]) -> Iterator[str]:
         """The teacher's context for each hinted turn. With `earlier_hints` it holds those of the turns before too."""
         if hints and self._settings.earlier_hints:
-            yield from self._contexts_showing(chat, hints)
-        else:
-            for index, hint in hints.items():
-                yield from self._contexts_showing(chat, {index: hint})
+            return self._contexts_with_earlier_hints(chat, hints)
 
-    def _contexts_showing(self, chat: _Chat, hints: dict[int, str]) -> Iterator[str]:
+        def hinted_context(shown: list[ChatMessage], index: int) -> TurnText:
+            history = shown[:-1]
+            append_hint(history, self._settings.hint_format, hints[index])
+            return TurnText(chat.renderer.template.render(history, chat.tools, prompt=True), opening="", target="")
+
+        return (text.context for text in spliced_turns(chat.messages, list(hints), hinted_context))
+
+    def _contexts_with_earlier_hints(self, chat: _Chat, hints: dict[int, str]) -> Iterator[str]:
         messages: list[ChatMessage] = []
         hinted_places = []  # A hint may become a message of its own, which moves the later turns along.
         for index, message in enumerate(chat.messages[: max(hints) + 1]):

@@ -1,7 +1,7 @@
 """Tokenized sessions on disk, as a memory-mapped Arrow file with one row a session."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ from rwx_lightning.sessions.schema import Session
 from rwx_lightning.tokenizing import cache
 from rwx_lightning.tokenizing.encoder import Tokens
 from rwx_lightning.tokenizing.paths import Segment, Span, Turn, shared_with_previous, turns_in
+
+Row = dict[str, Any]  # A session's value for each column of `_SCHEMA`.
 
 _ROWS_PER_BATCH = 64
 _NO_PATH = -1
@@ -65,10 +67,9 @@ class _StoredTurn(NamedTuple):
         )
 
 
-def write_store(path: Path, sessions: Iterable[tuple[Session, list[Segment]]]) -> str:
-    """Write each session's segments. Returns a digest of all that training will see of them."""
+def write_store(path: Path, rows: Iterator[Row]) -> str:
+    """Write what `row_of` made of each session. Returns a digest of all that training will see of them."""
     digest = hashlib.sha256()
-    rows = (_row(session, segments) for session, segments in sessions)
     with pa.ipc.new_file(str(path), _SCHEMA) as writer:
         while batch := list(islice(rows, _ROWS_PER_BATCH)):
             writer.write_batch(pa.RecordBatch.from_pylist(batch, _SCHEMA))
@@ -80,7 +81,7 @@ def write_store(path: Path, sessions: Iterable[tuple[Session, list[Segment]]]) -
     return digest.hexdigest()
 
 
-def _row(session: Session, segments: list[Segment]) -> dict[str, Any]:
+def row_of(session: Session, segments: list[Segment]) -> Row:
     turns = turns_in(segments)
     spans = [turn.student for turn in turns] + [turn.teacher for turn in turns if turn.teacher]
     paths_by_id = {id(span.path): span.path for span in spans}
