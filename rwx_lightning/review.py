@@ -11,7 +11,7 @@ from rwx_lightning.corrections.output import REPORT, SESSIONS, write_collection
 from rwx_lightning.corrections.potato.exports import EXPORT
 from rwx_lightning.corrections.potato.serving import serve
 from rwx_lightning.corrections.project import write_project
-from rwx_lightning.corrections.report import next_steps, verdict_on
+from rwx_lightning.corrections.report import conclusion_of
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.files import locked_folder
 from rwx_lightning.settings.common import validated
@@ -56,15 +56,14 @@ def _collect(settings: ReviewSettings) -> None:
     with locked_folder(settings.output, "output"):
         write_collection(collection, settings.output)
 
-    tell(verdict_on(collection))
+    conclusion = conclusion_of(collection, sessions)
+    tell(conclusion.answer)
     show_counts("Collected", collection.counts)
     for trace_id, annotator, step, problem in collection.problems[:_SHOWN_PROBLEMS]:
         tell(f"WARNING: trace {trace_id}, {step}, by {annotator}: {problem}.")
     tell(f"Report: {settings.output / REPORT}")
-    for advice, next_command in next_steps(collection, sessions):
-        tell(f"Next: {advice}.")
-        if next_command:
-            tell(f"  {next_command}")
+    for step in conclusion.next_step.splitlines():
+        tell(f"Next: {step}")
 
 
 if __name__ == "__main__":

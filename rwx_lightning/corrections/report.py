@@ -9,14 +9,8 @@ from rwx_lightning.command_line import override
 from rwx_lightning.corrections.collecting import CORRECTED_TURNS, Collection, step_name
 from rwx_lightning.corrections.diffs import Run, character_runs, word_runs
 from rwx_lightning.reports.page import counted, write_page
+from rwx_lightning.reports.verdicts import Conclusion
 from rwx_lightning.sessions.schema import Json
-
-
-class NextStep(NamedTuple):
-    """Something to do, with its command if it has one."""
-
-    advice: str
-    command: str = ""
 
 
 class _Change(NamedTuple):
@@ -36,7 +30,11 @@ class _EditedStep(NamedTuple):
     objections: list[str]  # Why it is not trained.
 
 
-def verdict_on(collection: Collection) -> str:
+def conclusion_of(collection: Collection, sessions_file: Path) -> Conclusion:
+    return Conclusion(_answer(collection), _next_steps(collection, sessions_file))
+
+
+def _answer(collection: Collection) -> str:
     corrected = collection.counts[CORRECTED_TURNS]
     faulty = len(collection.problems)
     passed_over = len(collection.passed_over)
@@ -57,23 +55,27 @@ def _so_many(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def next_steps(collection: Collection, sessions_file: Path) -> list[NextStep]:
-    reopening = ""
-    if collection.own_project:
-        output = shlex.quote(override("output", collection.own_project))
-        reopening = f"python -m rwx_lightning.review action=open {output}"
-
-    steps = []
+def _next_steps(collection: Collection, sessions_file: Path) -> str:
+    """A line for each thing to do."""
     has_corrections = collection.counts[CORRECTED_TURNS] > 0
+    steps = []
     if collection.problems:
-        steps.append(NextStep("Repair the faulty edits in the editor, and collect again", reopening))
+        steps.append(_back_to_editor("Repair the faulty edits", collection))
     elif not has_corrections:
-        steps.append(NextStep("Rewrite some wrong turns in the editor, and collect again", reopening))
+        steps.append(_back_to_editor("Rewrite some wrong turns", collection))
     if has_corrections:
         data = shlex.quote(override("data.path", sessions_file))
         training = f"python -m rwx_lightning.train +experiment=opsd {data}"
-        steps.append(NextStep("Train on the corrected turns, with +experiment=opsd or dpo", training))
-    return steps
+        steps.append(f"Train on the corrected turns, with opsd or dpo: {training}")
+    return "\n".join(steps)
+
+
+def _back_to_editor(task: str, collection: Collection) -> str:
+    advice = f"{task} in the editor, and collect again"
+    if collection.own_project is None:
+        return f"{advice}."
+    output = shlex.quote(override("output", collection.own_project))
+    return f"{advice}. To open it: python -m rwx_lightning.review action=open {output}"
 
 
 def write_report(collection: Collection, path: Path, sessions_file: Path) -> None:
@@ -82,8 +84,7 @@ def write_report(collection: Collection, path: Path, sessions_file: Path) -> Non
         path,
         "corrections",
         title="Corrections",
-        verdict=verdict_on(collection),
-        next_steps=next_steps(collection, sessions_file),
+        conclusion=conclusion_of(collection, sessions_file),
         counts=counted("Collected", collection.counts),
         untrained=[step for step in steps if step.objections],
         trained=[step for step in steps if not step.objections],

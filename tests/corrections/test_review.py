@@ -214,8 +214,8 @@ def test_two_people_edit_in_potato_and_each_kind_of_step_is_trained(review, trai
     assert (turn["hint"], turn["faulty_span"]) == ('It is called query. Call search with query="SF weather".', "queyr")
 
     page.goto((tmp_path / "out/report.html").as_uri())
-    assert page.locator("h1 + p").text_content() == "2 corrected turns can be trained on."
-    assert "train +experiment=opsd data.path=out/sessions.jsonl" in page.locator(".next-steps").text_content()
+    assert page.locator("h1 + .conclusion .verdict").text_content() == "2 corrected turns can be trained on."
+    assert "train +experiment=opsd data.path=out/sessions.jsonl" in page.locator(".conclusion").text_content()
     assert page.locator(".words ins").first.text_content() == 'search({"query":'
     assert page.locator(".characters del").first.text_content() == "yr"
     runs = [
