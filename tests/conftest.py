@@ -11,11 +11,14 @@ from rwx_lightning import curate as curate_command
 from rwx_lightning import evaluate as evaluate_command
 from rwx_lightning import train as train_command
 from rwx_lightning.distributed import rank_processes
+from rwx_lightning.reports.charts import line_chart
+from rwx_lightning.running import curves
 from tests.commands import in_process, lines, preloaded_python
 from tests.samples import tiny_model, tiny_tokenizer, write
 from tests.servers import serving
 
 torch.set_num_threads(1)  # The tests run in parallel, on tensors too small to split.
+gc.set_threshold(50_000)  # By default the collector takes a twentieth of the time.
 
 
 def pytest_collection_finish():
@@ -55,6 +58,22 @@ def _preloading(_isolated):
 
     with preloaded_python.available(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(rank_processes, "start_rank", start_preloaded_rank)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _charts_drawn_once():
+    """Drawing the curves is half the cost of a tiny run, and many runs have the very same points."""
+    charts = {}
+
+    def remembered_chart(*arguments):
+        key = repr(arguments)
+        if key not in charts:
+            charts[key] = line_chart(*arguments)
+        return charts[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(curves, "line_chart", remembered_chart)
         yield
 
 

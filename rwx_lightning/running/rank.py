@@ -1,5 +1,6 @@
 """Where each rank's process begins."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ def _without_garbage_collection() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # Or Triton's bindings report the frozen objects as leaks, after every run.
 
 
 def train_rank(settings: TrainSettings, config: dict[str, Any], overrides: list[str]) -> None:

@@ -21,12 +21,14 @@ from types import ModuleType
 
 PRELOADED = (
     "lightning.pytorch",
-    "peft",
+    "peft.tuners.lora.bnb",
     "transformers.models.llama.modeling_llama",
     "torch.distributed.fsdp",
     "torch.distributed.checkpoint.state_dict",
     "hydra",
     "jsonschema",
+    "matplotlib.backends.backend_svg",
+    "pandas",
     "phonenumbers",
     "pyarrow.compute",
     "pydantic",

@@ -120,39 +120,40 @@ def test_damaged_files_are_named(train, model_folder, tmp_path, capsys):
     assert "is an adapter" in refusal(train, capsys, "model.name=run/model", "run_dir=other")
 
 
-@pytest.mark.parametrize(
-    ("override", "named"),
-    [
-        ("loss.lambda=-1", "loss.lambda"),
-        ("loss.lambda=2", "loss.lambda: the run in"),
-        ("+loss.lamda=2", "loss.lamda"),
-        ("data.path=absent.jsonl", "data.path: cannot read"),
-        ("data.path=cut.jsonl", "cut.jsonl:2: not valid JSON"),
-        ("data.path=failed.jsonl", "no trainable turn (sessions: 1 nothing to learn)"),
-        ("data.path=unlabelled.jsonl", "unlabelled.jsonl:1: the session has no `outcome`"),
-        ("data.path=fewer.jsonl", "data.path (the tokenized sessions)"),
-        ("data.val_fraction=1", "data.val_fraction"),
-        ("model.chat_template=absent.jinja", "model.chat_template"),
-        ("teacher.hint_format=nothing", "teacher.hint_format"),
-        ("trainer.precision=bf16-true", "trainer.precision"),
-        ("trainer.max_time=5", "DD:HH:MM:SS"),
-        ("trainer.limit_val_batches=0.1", "limit_val_batches"),
-        ("trainer.limit_train_batches=0", "trainer.limit_train_batches"),
-        ("run_dir=cut.jsonl", "run_dir: cannot make"),
-        ("run_dir=null", "run_dir"),
-        ("+trainer.no_such_option=1", "no_such_option"),
-    ],
-)
-def test_bad_input_gets_one_message_and_overwrites_nothing(train, tmp_path, capsys, override, named):
+BAD_INPUTS = [
+    ("loss.lambda=-1", "loss.lambda"),
+    ("loss.lambda=2", "loss.lambda: the run in"),
+    ("+loss.lamda=2", "loss.lamda"),
+    ("data.path=absent.jsonl", "data.path: cannot read"),
+    ("data.path=cut.jsonl", "cut.jsonl:2: not valid JSON"),
+    ("data.path=failed.jsonl", "no trainable turn (sessions: 1 nothing to learn)"),
+    ("data.path=unlabelled.jsonl", "unlabelled.jsonl:1: the session has no `outcome`"),
+    ("data.path=fewer.jsonl", "data.path (the tokenized sessions)"),
+    ("data.val_fraction=1", "data.val_fraction"),
+    ("model.chat_template=absent.jinja", "model.chat_template"),
+    ("teacher.hint_format=nothing", "teacher.hint_format"),
+    ("trainer.precision=bf16-true", "trainer.precision"),
+    ("trainer.max_time=5", "DD:HH:MM:SS"),
+    ("trainer.limit_val_batches=0.1", "limit_val_batches"),
+    ("trainer.limit_train_batches=0", "trainer.limit_train_batches"),
+    ("run_dir=cut.jsonl", "run_dir: cannot make"),
+    ("run_dir=null", "run_dir"),
+    ("+trainer.no_such_option=1", "no_such_option"),
+]
+
+
+def test_bad_input_gets_one_message_and_overwrites_nothing(train, tmp_path, capsys, subtests):
     lines = FIXTURES.read_text().splitlines(keepends=True)
     (tmp_path / "cut.jsonl").write_text(lines[0] + lines[1][:50])
     (tmp_path / "fewer.jsonl").write_text("".join(lines[1:]))
     write(tmp_path, [session("s", user("Hi"), answer("No."), outcome="failure")], "failed.jsonl")
     write(tmp_path, [{"messages": [user("Hi"), answer("No.")]}], "unlabelled.jsonl")
     before = files(train("trainer.max_steps=1", "trainer.limit_val_batches=0"))
-    capsys.readouterr()
-    assert named in refusal(train, capsys, override)
-    assert files(tmp_path / "run") == before
+    for override, named in BAD_INPUTS:
+        with subtests.test(override):
+            capsys.readouterr()
+            assert named in refusal(train, capsys, override)
+            assert files(tmp_path / "run") == before
 
 
 @pytest.mark.parametrize("name", ["./no/such/folder", "empty"])

@@ -7,29 +7,38 @@ import signal
 import pytest
 import torch
 
+from rwx_lightning import train as train_command
 from rwx_lightning.objectives.opsd.module import OPSDModule
 from rwx_lightning.run_folder import RunFolder
-from tests.commands import files, finish, losses, program, refusal, rows, start, weights
+from tests.commands import files, finish, in_process, losses, program, refusal, rows, start, weights
 
 OPTIONS = ["trainer.max_steps=6", "checkpoint.every_steps=2", "teacher.weights=ema", "teacher.ema_decay=0.5"]
 
 
-def assert_as_if_uninterrupted(run, train):
-    whole = train(*OPTIONS, run_dir="whole")
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory, model_folder):
+    """The run that nothing interrupted."""
+    run = tmp_path_factory.mktemp("whole")
+    options = [f"model.name={model_folder}", f"run_dir={run}", "logger=none", "trainer.accelerator=cpu"]
+    in_process(train_command, *OPTIONS, *options)
+    return run
+
+
+def assert_as_if_uninterrupted(run, whole):
     assert [row["step"] for row in rows(run)] == [1, 2, 3, 4, 5, 6]
     assert losses(run) == losses(whole)
     torch.testing.assert_close(weights(run), weights(whole), rtol=0, atol=0)
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["step-00000004.ckpt", "step-00000006.ckpt"]
 
 
-def test_kill_9_in_the_middle_of_a_checkpoint(train, tmp_path, model_folder):
+def test_kill_9_in_the_middle_of_a_checkpoint(whole, tmp_path, model_folder):
     options = [*OPTIONS, f"model.name={model_folder}", "run_dir=run", "trainer.accelerator=cpu"]
     finish(start(tmp_path, "-m", "tests.running.killed_while_saving", *options), -9)
     run = tmp_path / "run"
     assert len(rows(run)) == 4
     (first_log,) = run.glob("wandb/offline-run-*")
     assert "step-00000002.ckpt" in program(tmp_path, "-m", "rwx_lightning.train", *options)
-    assert_as_if_uninterrupted(run, train)
+    assert_as_if_uninterrupted(run, whole)
 
     (log,) = run.glob("wandb/offline-run-*")
     assert log.name.rpartition("-")[2] == first_log.name.rpartition("-")[2]
@@ -37,7 +46,7 @@ def test_kill_9_in_the_middle_of_a_checkpoint(train, tmp_path, model_folder):
     assert [row["train/loss"] for row in json.loads(history)["rows"]] == losses(run)
 
 
-def test_sigterm_saves_at_the_end_of_the_step(train, tmp_path, capsys, monkeypatch):
+def test_sigterm_saves_at_the_end_of_the_step(train, whole, tmp_path, capsys, monkeypatch):
     step = OPSDModule.training_step
 
     def terminated_in_step_3(module, *arguments):
@@ -50,10 +59,10 @@ def test_sigterm_saves_at_the_end_of_the_step(train, tmp_path, capsys, monkeypat
         train(*OPTIONS)
     assert "after step 3, which is saved" in capsys.readouterr().err
     assert RunFolder(tmp_path / "run").checkpoint(3).exists()
-    assert_as_if_uninterrupted(train(*OPTIONS), train)
+    assert_as_if_uninterrupted(train(*OPTIONS), whole)
 
 
-def test_a_full_disk_leaves_the_last_checkpoint(train, tmp_path, capsys):
+def test_a_full_disk_leaves_the_last_checkpoint(train, whole, tmp_path, capsys):
     run = train(*OPTIONS)
     RunFolder(run).checkpoint(6).unlink()
     before, limits = files(run / "checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -64,7 +73,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(train, tmp_path, capsys):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert files(run / "checkpoints") == before
-    assert_as_if_uninterrupted(train(*OPTIONS), train)
+    assert_as_if_uninterrupted(train(*OPTIONS), whole)
 
 
 def test_resuming_twice_across_the_end_of_an_epoch(train):
