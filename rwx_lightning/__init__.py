@@ -8,11 +8,21 @@ from rwx_lightning.errors import InputError, NonFiniteError
 if TYPE_CHECKING:
     from rwx_lightning.batching.batch import Batch
     from rwx_lightning.batching.datamodule import SessionDataModule
+    from rwx_lightning.distributed.ddp_strategy import ContextDDPStrategy
     from rwx_lightning.distributed.fsdp_strategy import FSDP2Strategy
     from rwx_lightning.objectives.dpo.module import DPOModule
     from rwx_lightning.objectives.opsd.module import OPSDModule
 
-__all__ = ["Batch", "DPOModule", "FSDP2Strategy", "InputError", "NonFiniteError", "OPSDModule", "SessionDataModule"]
+__all__ = [
+    "Batch",
+    "ContextDDPStrategy",
+    "DPOModule",
+    "FSDP2Strategy",
+    "InputError",
+    "NonFiniteError",
+    "OPSDModule",
+    "SessionDataModule",
+]
 
 # Imported on first use: torch takes seconds to load, and `--help` does not need it.
 _HOMES = {
@@ -20,6 +30,7 @@ _HOMES = {
     "SessionDataModule": "batching.datamodule",
     "OPSDModule": "objectives.opsd.module",
     "DPOModule": "objectives.dpo.module",
+    "ContextDDPStrategy": "distributed.ddp_strategy",
     "FSDP2Strategy": "distributed.fsdp_strategy",
 }
 

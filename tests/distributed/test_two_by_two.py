@@ -11,9 +11,8 @@ import pytest
 import torch
 from torch.distributed.checkpoint import FileSystemWriter
 
-from rwx_lightning import FSDP2Strategy, InputError
+from rwx_lightning import ContextDDPStrategy, FSDP2Strategy, InputError
 from rwx_lightning import train as train_command
-from rwx_lightning.distributed.ddp_strategy import ContextDDPStrategy
 from rwx_lightning.distributed.rank_processes import run_ranks
 from rwx_lightning.distributed.sharding import local
 from rwx_lightning.errors import RankError

@@ -104,6 +104,6 @@ def test_ranks_end_with_their_command(tmp_path, model_folder):
 
 
 def test_a_mistake_that_every_rank_meets_is_one_message(tmp_path):
-    errors = finish(start(tmp_path, *TRAIN, "trainer=fsdp", "trainer.devices=2", "model.name=./absent"), 1)
+    errors = finish(start(tmp_path, *TRAIN, "trainer=fsdp", "trainer.devices=2", "model.name=./absent", fresh=True), 1)
     assert errors.count("Error: model.name") == 1
     assert "Traceback" not in errors
