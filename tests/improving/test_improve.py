@@ -101,7 +101,8 @@ def test_rounds_promote_only_a_better_model_and_resume(improve, tmp_path, capsys
     assert page.text_content(".verdict").startswith("The best model is round 1 opsd, in out/best.")
     assert "It is better than the starting model: its task success is " in results["answer"]
     assert f"rwx_lightning.export run_dir={out / 'round-1/opsd'}" in results["next_step"]
-    page.click("text=round 1 opsd against round 1 rft")
+    assert page.locator("tr", has_text="round 2 rft against round 1 opsd").text_content().endswith("worse")
+    page.get_by_role("link", name="round 1 opsd against round 1 rft").click()
     assert page.text_content("h2") == "Tasks that changed"
 
 
