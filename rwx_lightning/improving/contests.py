@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 
 from rwx_lightning.errors import InputError
 from rwx_lightning.evaluation.inputs import GENERATIONS_FILE, SESSIONS_FILE
-from rwx_lightning.evaluation.regenerate.cases import UNFLAGGED
 from rwx_lightning.evaluation.regenerate.comparison import ALL_FLAGGED
 from rwx_lightning.evaluation.regenerate.generations import read_generations
 from rwx_lightning.evaluation.rollouts.comparison import Played
@@ -17,7 +16,7 @@ from rwx_lightning.improving.held_out import write_split
 from rwx_lightning.improving.stages import run_stage
 from rwx_lightning.reports.estimates import Estimate
 from rwx_lightning.reports.findings import REPORT_FILE, RESULTS_FILE
-from rwx_lightning.reports.verdicts import Verdict, verdict_on
+from rwx_lightning.reports.verdicts import Verdict
 from rwx_lightning.settings.improving import ImproveSettings
 
 _UNKNOWN = Estimate(value=None, interval=None)
@@ -126,11 +125,8 @@ class TurnContest:
         figures = results["by_evidence"].get(ALL_FLAGGED, {}).get("right_action")
         if figures is None or not results["held_out"]:
             return Result(_UNKNOWN, _UNKNOWN, _UNKNOWN, "unclear", folder / REPORT_FILE)
-        verdict = verdict_on(figures["change"], figures["changed_sessions"])
-        # A model may avoid the old mistakes by making new ones.
-        new_errors = results["by_evidence"].get(UNFLAGGED, {}).get("schema_error")
-        if verdict == "better" and new_errors and _has_risen(new_errors["change"]):
-            verdict = "unclear"
+        # A model that swaps old mistakes for new ones is "mixed", and is not promoted.
+        verdict = "unclear" if results["verdict"] == "mixed" else results["verdict"]
         return Result(figures["model"], figures["baseline"], figures["change"], verdict, folder / REPORT_FILE)
 
     def _paired_generations(self, model: Model, baseline: Model, path: Path) -> Path:
@@ -141,7 +137,3 @@ class TurnContest:
                     if generation.condition == "model":
                         file.write(generation.model_copy(update={"condition": condition}).line())
         return path
-
-
-def _has_risen(change: Estimate) -> bool:
-    return change["interval"] is not None and change["interval"][0] > 0

@@ -40,15 +40,20 @@ class Chart:
     @contextmanager
     def axes(self, title: str, size: tuple[float, float] = (4.6, 3.0)) -> Iterator[Any]:
         import matplotlib  # Imported late, since it takes half a second to load.
+        from matplotlib.backends.backend_svg import FigureCanvasSVG
         from matplotlib.figure import Figure
 
         file = io.StringIO()
         with matplotlib.rc_context(_STYLE):
-            figure = Figure(size)
+            figure = Figure(size, dpi=72)  # As in SVG.
+            FigureCanvasSVG(figure)
             axes = figure.subplots()
-            axes.set_title(title)
+            heading = axes.set_title(title)
             yield axes
-            figure.savefig(file, format="svg", bbox_inches="tight", metadata={"Date": None})
+            # Laid out once. With `bbox_inches="tight"` and a title that is free to move, it would be three times.
+            box = figure.get_tightbbox().padded(0.1)
+            axes.set_title(title, y=heading.get_position()[1])
+            figure.savefig(file, format="svg", bbox_inches=box, metadata={"Date": None})
         document = file.getvalue()
         self._svg = document[document.index("<svg") :]  # The XML prologue has no place inside a page.
 
