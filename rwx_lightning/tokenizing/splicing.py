@@ -45,11 +45,12 @@ class _Splice(NamedTuple):
 
 def spliced_turns(messages: list[ChatMessage], turns: list[int], render: RenderTurn) -> Iterator[TurnText]:
     """What `render` gives for each of `turns` after its whole history, in order and only as far as it is asked for."""
-    done = 0
-    for turn in turns[:_TURNS_RENDERED_WHOLE]:
+    done = _TURNS_RENDERED_WHOLE
+    if len(turns) <= 2 * done:  # A short block would cost more to check than it saves.
+        done = len(turns)
+    for turn in turns[:done]:
         latest = render(messages[: turn + 1], turn)
         yield latest
-        done += 1
     if done == len(turns):
         return
 

@@ -10,7 +10,6 @@ from tests.samples import SEARCH, answer, call, hinted, result, session, templat
 from tests.tokenizing.conversations import (
     SETTINGS,
     long_session,
-    tokens,
     tokens_from_whole_histories,
     tokens_spliced_early,
 )
@@ -35,7 +34,7 @@ def test_a_rewrite_far_back_that_lasts_for_one_turn_is_followed():
     tokenizer = SessionTokenizer(tokenizer_for("mistral_nemo"), template("mistral_nemo"), SETTINGS)
     requests = ["Yes." if number in (3, 14) else f"u{number}" for number in range(17)]
     logged = session("s", *(message for text in requests for message in (user(text), answer("a"))), tools=[SEARCH])
-    assert tokens(tokenizer, logged) == tokens_from_whole_histories(tokenizer, logged)
+    assert tokens_spliced_early(tokenizer, logged) == tokens_from_whole_histories(tokenizer, logged)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +50,7 @@ def test_a_template_that_reads_far_back_is_still_followed(content):
     tokenizer = SessionTokenizer(tiny_tokenizer(), CHATML.replace("CONTENT", content), SETTINGS)
     messages = [message for number in range(22) for message in (user(f"u{number}"), answer(f"a{number}"))]
     logged = session("s", *messages)
-    assert tokens(tokenizer, logged) == tokens_from_whole_histories(tokenizer, logged)
+    assert tokens_spliced_early(tokenizer, logged) == tokens_from_whole_histories(tokenizer, logged)
 
 
 def test_an_error_past_the_length_limit_is_no_error():
@@ -59,8 +58,10 @@ def test_an_error_past_the_length_limit_is_no_error():
     messages = [message for number in range(22) for message in (user(f"u{number}"), answer(f"a{number}"))]
     logged = session("s", *messages)
     with pytest.raises(TemplateError):
-        tokens(SessionTokenizer(tiny_tokenizer(), source, SETTINGS), logged)
-    students, _ = tokens(SessionTokenizer(tiny_tokenizer(), source, SETTINGS.changed(max_length=230)), logged)
+        tokens_spliced_early(SessionTokenizer(tiny_tokenizer(), source, SETTINGS), logged)
+    students, _ = tokens_spliced_early(
+        SessionTokenizer(tiny_tokenizer(), source, SETTINGS.changed(max_length=230)), logged
+    )
     assert 12 < len(students) < 20
 
 
