@@ -1,6 +1,7 @@
 """What bfloat16 loses of a merged update, and whether a base model learns to end its turns.
 
-python -m benchmarks.exports.fidelity --work FOLDER
+python -m benchmarks.exports.fidelity rounding --work FOLDER
+python -m benchmarks.exports.fidelity stopping --work FOLDER
 
 Both are scored on the assistant's tokens in held-out sessions.
 """
@@ -29,12 +30,13 @@ INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RATES = {"imitation's default rate": 6e-4, "DPO's default rate": 1e-5}
 
 
-def turns_by_session(model: str, sessions: Path) -> list[list[Span]]:
+def turns_by_session(model: str, sessions: Path, with_corrected: bool) -> list[list[Span]]:
     """The packaged template never rewrites history, so a session's last path holds all of its turns."""
     _, tokenizer = loading.load_config_and_tokenizer(model)
     data = SessionDataModule(sessions, tokenizer)
     data.setup()
-    return [[turn.student for turn in turns_in(data.store.segments(row))] for row in range(len(data.store))]
+    turns = [turns_in(data.store.segments(row)) for row in range(len(data.store))]
+    return [[turn.student for turn in session if with_corrected or not turn.teacher] for session in turns]
 
 
 @torch.no_grad()
@@ -83,8 +85,29 @@ def chance_of_stopping(run_dir: Path, sessions: list[list[Span]]) -> float:
     return float(chances.gather(1, stops[:, None]).mean())
 
 
+def measure_rounding(work: Path, training: Path, scored: Path, steps: int) -> dict[str, Any]:
+    sessions = turns_by_session(INSTRUCT, scored, with_corrected=True)
+    by_rate = {}
+    for name, rate in RATES.items():
+        run_dir = work / f"rate_{rate}"
+        train_briefly(INSTRUCT, training, run_dir, steps, f"optim.lr={rate}")
+        by_rate[name] = {"lr": rate} | rounding(run_dir, sessions)
+    return {"held_out_turns": sum(map(len, sessions)), "rounding": by_rate}
+
+
+def measure_stopping(work: Path, training: Path, scored: Path, steps: int) -> dict[str, Any]:
+    sessions = turns_by_session(BASE, scored, with_corrected=False)  # A correction may end before its turn does.
+    train_briefly(BASE, training, work / "with_rows", steps)
+    with mock.patch.object(token_rows, "untrained", return_value=[]):
+        train_briefly(BASE, training, work / "without_rows", steps)
+    chances = {name: chance_of_stopping(work / name, sessions) for name in ("without_rows", "with_rows")}
+    return {"held_out_turns": sum(map(len, sessions)), "chance_of_stopping": chances}
+
+
 def main() -> None:
+    measures = {"rounding": measure_rounding, "stopping": measure_stopping}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=measures)
     parser.add_argument("--work", type=Path, required=True, help="a folder for about 2 GB")
     parser.add_argument("--steps", type=int, default=6)
     options = parser.parse_args()
@@ -92,22 +115,9 @@ def main() -> None:
     training, held_out = split_fixtures(work)
     successes = [session for session in held_out if session["outcome"] == "success"]
     scored = write_sessions(work / "held_out.jsonl", successes[::3])
-    sessions = turns_by_session(INSTRUCT, scored)
-    results: dict[str, Any] = {"steps": options.steps, "held_out_turns": sum(map(len, sessions)), "rounding": {}}
 
-    for name, rate in RATES.items():
-        run_dir = work / f"rate_{rate}"
-        train_briefly(INSTRUCT, training, run_dir, options.steps, f"optim.lr={rate}")
-        results["rounding"][name] = {"lr": rate} | rounding(run_dir, sessions)
-        print(json.dumps(results), flush=True)
-
-    train_briefly(BASE, training, work / "with_rows", options.steps)
-    with mock.patch.object(token_rows, "untrained", return_value=[]):
-        train_briefly(BASE, training, work / "without_rows", options.steps)
-    results["chance_of_stopping"] = {
-        name: chance_of_stopping(work / name, sessions) for name in ("without_rows", "with_rows")
-    }
-    (RESULTS / "export_fidelity.json").write_text(json.dumps(results, indent=1) + "\n")
+    results = {"steps": options.steps} | measures[options.measure](work, training, scored, options.steps)
+    (RESULTS / f"export_{options.measure}.json").write_text(json.dumps(results, indent=1) + "\n")
     print(json.dumps(results))
 
 
