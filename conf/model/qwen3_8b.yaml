@@ -5,5 +5,3 @@ model:
   name: Qwen/Qwen3-8B
 data:
   sessions_per_step: 64
-  max_tokens: 32768
-  max_length: 32768

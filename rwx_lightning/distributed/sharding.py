@@ -45,6 +45,11 @@ def defer(placeholder: nn.Parameter, stored: Tensor) -> None:
     setattr(placeholder, _DEFERRED_VALUES, stored)
 
 
+def stored_values(weight: Tensor) -> Tensor:
+    """All of a weight's values, even if it is hollow for now. Every rank must call this."""
+    return whole(vars(weight).get(_DEFERRED_VALUES, weight))
+
+
 def shard(root: nn.Module, mesh: DeviceMesh, in_bf16: bool) -> None:
     """Shard `root` in place. Each layer is gathered only while it runs.
 

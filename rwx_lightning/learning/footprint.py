@@ -15,7 +15,7 @@ from rwx_lightning.models.activations import ActivationBudget
 from rwx_lightning.models.readiness import without_peft_wrapper
 from rwx_lightning.models.token_tiles import tile_size
 
-_FLOAT32 = 4
+_FLOAT32 = _INT32 = 4
 _FOUR_BITS = 0.53  # In bytes, with the scales.
 
 # What the backward holds, as multiples of a width. These are fitted to benchmarks/memory.py.
@@ -41,6 +41,7 @@ class ModelSizes:
     mlp_width: int
     output_width: int  # Of attention's heads.
     key_width: int  # Of keys and values together.
+    chosen_keys: int  # By a sparse layer's indexer, for each token.
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -67,6 +68,7 @@ class ModelSizes:
             mlp_width=max(mlp for _, mlp in widths),
             output_width=heads * head_size,
             key_width=2 * getattr(config, "num_key_value_heads", heads) * head_size,
+            chosen_keys=families.chosen_keys(config),
         )
 
 
@@ -173,7 +175,7 @@ class Footprint:
         whole_layers = model.layers
         if self.checkpoints_activations:
             whole_layers = budget.spared_layers(self.tokens)
-        carried = (model.layers - whole_layers) * self._carried_by_layer(budget) - self._moved_to_host(budget)
+        carried = (model.layers - whole_layers) * self._carried_by_layer(budget, ranks) - self._moved_to_host(budget)
         held = own_tokens * (carried + whole_layers * kept)
 
         lent = own_tokens * model.layers * model.key_width * self._number * self.lends_keys
@@ -189,12 +191,15 @@ class Footprint:
         layers = self.model.layers * self.checkpoints_activations
         return ActivationBudget(layers, self.max_tokens, layout.context_parallel)
 
-    def _carried_by_layer(self, budget: ActivationBudget) -> int:
-        """For each token, from a checkpointed layer's forward to its backward."""
-        carried = self.model.hidden * self._residual
-        if self.on_cpu and not budget.is_exceeded_by(self.tokens):  # The CPU's kernels keep their output.
-            carried += self.model.output_width * self._number
-        return carried
+    def _carried_by_layer(self, budget: ActivationBudget, ranks: int) -> int:
+        """For each of a rank's tokens, from a checkpointed layer's forward to its backward."""
+        model = self.model
+        layer_input = model.hidden * self._residual
+        has_flex_attention = not (self.on_cpu or model.chosen_keys)
+        if has_flex_attention or budget.is_exceeded_by(self.tokens):
+            return layer_input
+        # The other kernels keep their output. An indexer keeps its choices, for every rank's tokens.
+        return layer_input + model.output_width * self._number + ranks * model.chosen_keys * _INT32
 
     def _moved_to_host(self, budget: ActivationBudget) -> int:
         """For each token."""

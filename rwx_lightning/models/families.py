@@ -154,6 +154,11 @@ def head_size(config: PretrainedConfig) -> int:
     return int(stated or config.hidden_size // config.num_attention_heads)
 
 
+def chosen_keys(config: PretrainedConfig) -> int:
+    """How many keys an indexer chooses for each token. A dense model has none."""
+    return getattr(config, "index_topk", None) or 0
+
+
 def index_group_size(config: PretrainedConfig) -> int:
     """How many tokens an indexer pools into one key."""
     return getattr(config, "index_group_size", 1)

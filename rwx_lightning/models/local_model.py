@@ -12,6 +12,7 @@ from transformers import AutoTokenizer, GenerationConfig
 
 from rwx_lightning.errors import InputError, blaming
 from rwx_lightning.models import loading
+from rwx_lightning.models.adapters import ignoring_tied_layers
 from rwx_lightning.models.backbone import Backbone
 from rwx_lightning.models.probe import verify
 from rwx_lightning.models.readiness import keep_attention_cap
@@ -91,6 +92,9 @@ class LocalModel:
             model = loading.load(self._base, getattr(torch, self._dtype or "float32"), device_map=None)
         keep_attention_cap(model)
         if self._adapter:  # It is not merged, because in bfloat16 that would round the update away.
-            with blaming(f"model.name: cannot load the adapter {self._adapter}", "name a run's folder"):
+            with (
+                blaming(f"model.name: cannot load the adapter {self._adapter}", "name a run's folder"),
+                ignoring_tied_layers(),
+            ):
                 model = PeftModel.from_pretrained(model, self._adapter)
         return model.eval().requires_grad_(False)

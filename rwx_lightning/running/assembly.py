@@ -103,9 +103,8 @@ def adapt(
 def _untrained_tokens(settings: TrainSettings, base: Any, data: SessionDataModule) -> list[int]:
     """The control tokens that the template has the model write, and that the base has never learned."""
     turns = ExampleTurns(data.tokenizer, data.report.template, settings.model.template_kwargs)
-    head = base.get_output_embeddings().weight
-    stored_head = sharding.whole(vars(head).get(sharding._DEFERRED_VALUES, head))
-    return token_rows.untrained(stored_head, turns.control_tokens)
+    head = sharding.stored_values(base.get_output_embeddings().weight)
+    return token_rows.untrained(head, turns.control_tokens)
 
 
 def _checkpoint_activations(model: Any) -> None:

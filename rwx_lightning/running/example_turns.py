@@ -6,8 +6,9 @@ from transformers import PreTrainedTokenizerBase
 
 from rwx_lightning.tokenizing.encoder import Encoder
 from rwx_lightning.tokenizing.examples import EXAMPLE_REQUEST, ChatMessage, example_call, example_turn
-from rwx_lightning.tokenizing.rendering import Renderer, TurnText
+from rwx_lightning.tokenizing.rendering import Renderer
 from rwx_lightning.tokenizing.template import ChatTemplate, TemplateError
+from rwx_lightning.tokenizing.turn_text import TurnText
 from rwx_lightning.tokenizing.units import units
 
 _ANSWER: ChatMessage = {"role": "assistant", "content": "Zanswer"}

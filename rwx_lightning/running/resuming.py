@@ -10,7 +10,14 @@ from rwx_lightning.errors import InputError
 from rwx_lightning.run_folder import RunFolder, flatten
 
 # Where today's defaults depart from those of format 1, and the keys that it lacked, with what its runs did.
-_CHANGED_DEFAULTS = ("teacher.weights", "teacher.earlier_hints", "trainer.max_epochs", "optim.lr", "peft.default_lr")
+_CHANGED_DEFAULTS = (
+    "teacher.weights",
+    "teacher.earlier_hints",
+    "trainer.max_epochs",
+    "optim.lr",
+    "peft.default_lr",
+    "data.max_length",
+)
 _ADDED_KEYS = {
     "loss.focus": "turn",
     "loss.divergence": "forward",
