@@ -36,7 +36,8 @@ class ShardWriter:
         """The first rank calls `when_written` after each checkpoint."""
         self._when_written = when_written
         self._is_first = distributed.get_rank() == 0
-        self._ranks = distributed.new_group(backend="gloo")  # Its messages must not cross those of training.
+        # A group of its own, since its messages must not cross those of training.
+        self._ranks: Any = distributed.new_group(backend="gloo")
         self._background = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 

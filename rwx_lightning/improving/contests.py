@@ -126,7 +126,7 @@ class TurnContest:
         if figures is None or not results["held_out"]:
             return Result(_UNKNOWN, _UNKNOWN, _UNKNOWN, "unclear", folder / REPORT_FILE)
         # A model that swaps old mistakes for new ones is "mixed", and is not promoted.
-        verdict = "unclear" if results["verdict"] == "mixed" else results["verdict"]
+        verdict: Verdict = "unclear" if results["verdict"] == "mixed" else results["verdict"]
         return Result(figures["model"], figures["baseline"], figures["change"], verdict, folder / REPORT_FILE)
 
     def _paired_generations(self, model: Model, baseline: Model, path: Path) -> Path:

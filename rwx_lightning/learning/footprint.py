@@ -132,7 +132,7 @@ class Footprint:
     def weights(self, layout: Layout) -> float:
         """With their gradients, the optimizer's state and the teacher's copy."""
         model = self.model
-        frozen = model.frozen * self._number
+        frozen: float = model.frozen * self._number
         if self.in_4_bits:
             frozen = model.outside_layers * self._number + (model.frozen - model.outside_layers) * _FOUR_BITS
         copies = 2 + 2 * self.has_moments + self.has_teacher_copy

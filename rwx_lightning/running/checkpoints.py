@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch.optim.lr_scheduler import LambdaLR
 
+from rwx_lightning.distributed.mesh import Mesh
 from rwx_lightning.distributed.sharded_checkpoints import ShardWriter, read_whole
 from rwx_lightning.distributed.sharding import whole
 from rwx_lightning.errors import InputError, NonFiniteError, TerminatedError
@@ -64,7 +65,7 @@ class Checkpoints(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         signal.signal(signal.SIGTERM, self._note_termination)
-        if pl_module.mesh.is_sharded:
+        if Mesh.of(trainer).is_sharded:
             self._shard_writer = ShardWriter(self._remove_older)
         # A run resumed with more steps follows the longer schedule at once, not the rate at which it had ended.
         for schedule in (config.scheduler for config in trainer.lr_scheduler_configs):

@@ -1,11 +1,13 @@
 """Two nodes of two ranks: context parallelism, sharding within nodes, and sharded checkpoints."""
 
+import errno
 import os
 import signal
+import sys
 import tempfile
 import time
 from functools import partial
-from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -111,20 +113,38 @@ def train_until_killed(folder, options):
     in_process(train_command, *options, f"run_dir={folder}", "trainer=hsdp", "trainer.context_parallel=2")
 
 
-def test_a_run_killed_in_mid_write_resumes_on_one_device(train, tmp_path, model_folder, capsys):
+def resume_after_a_full_disk(folder, options):
+    resume = partial(in_process, train_command, *options, f"run_dir={folder}", "trainer=hsdp", "trainer.max_steps=3")
+    full_disk = OSError(errno.ENOSPC, "No space left on device")
+    with (
+        mock.patch.object(FileSystemWriter, "write_data", side_effect=full_disk),
+        mock.patch.object(os, "_exit", sys.exit),
+        pytest.raises(SystemExit, match="1"),
+    ):
+        resume()
+    torch.distributed.barrier()
+    assert [path.name for path in RunFolder(folder).checkpoint_folder.iterdir()] == ["step-00000002.ckpt"]
+    resume()
+
+
+def test_a_run_killed_in_mid_write_resumes_in_other_layouts(train, tmp_path, model_folder, capsys):
     options = [f"model.name={model_folder}", "logger=none", "trainer.accelerator=cpu", "peft=none", "optim.lr=1e-4"]
-    options += ["trainer.max_steps=5", "checkpoint.every_steps=2", "data.sessions_per_step=2"]
+    options += ["trainer.max_steps=5", "scheduler=constant", "checkpoint.every_steps=2", "data.sessions_per_step=2"]
+    options += ["data.val_fraction=0"]
     run = RunFolder(tmp_path / "run")
     with pytest.raises(RankError):
         on_four_ranks(partial(train_until_killed, run.path, options))
     names = sorted(path.name for path in run.checkpoint_folder.iterdir())
     assert names == [".step-00000004.ckpt.draft", "step-00000002.ckpt"]
 
-    shard = max(run.checkpoint(2).glob("*.distcp"), key=os.path.getsize)
+    on_four_ranks(partial(resume_after_a_full_disk, run.path, options))
+
+    shard = max(run.checkpoint(3).glob("*.distcp"), key=os.path.getsize)
     whole = shard.read_bytes()
     shard.write_bytes(whole[: len(whole) // 2])
-    assert f"cannot read {run.checkpoint(2)}" in refusal(train, capsys, *options)
+    assert f"cannot read {run.checkpoint(3)}" in refusal(train, capsys, *options)
     shard.write_bytes(whole)
 
     assert_same_run(train(*options), train(*options, run_dir="single"))
-    assert sorted(map(Path, run.checkpoint_folder.iterdir())) == [run.checkpoint(4), run.checkpoint(5)]
+    assert sorted(run.checkpoint_folder.iterdir()) == [run.checkpoint(4), run.checkpoint(5)]
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

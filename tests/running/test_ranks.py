@@ -35,19 +35,19 @@ def test_a_sweep_under_ddp_takes_the_steps_of_one_process(train, tmp_path, model
 
 
 @pytest.mark.parametrize(
-    ("shape", "options"),
+    ("shape", "options", "rank_counts"),
     [
-        ({"tie_word_embeddings": True}, ["peft=none", "teacher.weights=ema", "teacher.ema_decay=0.5"]),
+        ({"tie_word_embeddings": True}, ["peft=none", "teacher.weights=ema", "teacher.ema_decay=0.5"], [1, 2, 3]),
         # At seed 0 one weight's first gradient is zero but for rounding, and Adam takes a whole step along its sign.
-        ({"model_type": "glm4_moe"}, ["peft=lora", "seed=1"]),
+        ({"model_type": "glm4_moe"}, ["peft=lora", "seed=1"], [2, 1, 3]),
     ],
 )
-def test_fsdp_resumes_on_another_number_of_ranks(train, tmp_path, shape, options):
-    """One step each on two ranks, on one and on three."""
+def test_fsdp_resumes_on_another_number_of_ranks(train, tmp_path, shape, options, rank_counts):
+    """One step on each number of ranks. One rank writes a file, and several write a folder."""
     tiny_model(**shape).bfloat16().save_pretrained(tmp_path / "base")
     tiny_tokenizer().save_pretrained(tmp_path / "base")
     options = [*options, "model.name=base", "scheduler=constant", "optim.lr=1e-4", "trainer.val_check_interval=1"]
-    for step, ranks in enumerate([2, 1, 3], start=1):
+    for step, ranks in enumerate(rank_counts, start=1):
         sharded = [*options, "trainer=fsdp", f"trainer.devices={ranks}", f"trainer.max_steps={step}"]
         train(*sharded) if ranks == 1 else program(tmp_path, *TRAIN, *sharded, "run_dir=run")
     single = train(*options, "trainer.max_steps=3", run_dir="single")
