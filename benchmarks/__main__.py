@@ -27,14 +27,19 @@ def in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def _tolerance(case: Case) -> float:
+    if case.bf16:
+        return 0.02
+    if "index_n_heads" in SHAPES[case.shape]:
+        return 1e-3  # An indexer with few heads scores many keys zero, and which of those it keeps depends on the row.
+    return 1e-4
+
+
 def assert_same_update(case: Case, measured: dict[str, dict[str, float]]) -> None:
     if {"ours", "A"} <= set(measured):
-        # An indexer with few heads gives many keys a score of zero, and which of those it keeps depends on the row.
-        has_ties = "index_n_heads" in SHAPES[case.shape]
-        tolerance = 0.02 if case.bf16 else 1e-3 if has_ties else 1e-4
         for key in ("loss", "grad_norm"):
             ours, theirs = measured["ours"][key], measured["A"][key]
-            assert math.isclose(ours, theirs, rel_tol=tolerance), f"{key}: {ours} against {theirs}"
+            assert math.isclose(ours, theirs, rel_tol=_tolerance(case)), f"{key}: {ours} against {theirs}"
 
 
 def main() -> None:

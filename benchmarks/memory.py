@@ -35,7 +35,7 @@ SUITES = {
         "wide_4096": _WIDE(4096),
         "wide_2048_A": replace(_WIDE(2048), contenders=("A",)),
         "wide_4096_A": replace(_WIDE(4096), contenders=("A",)),
-        "wide_4096_within_budget": _WIDE(4096, max_tokens=4096),
+        "wide_2048_within_budget": _WIDE(2048, max_tokens=2100),
         # Context parallelism.
         **{f"split_{ranks}": _NARROW(8000, shape="Qwen3-0.6B, small vocabulary", ranks=ranks) for ranks in (1, 2, 4)},
         # Other shapes, for the estimate.

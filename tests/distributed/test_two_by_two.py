@@ -118,6 +118,7 @@ def resume_after_a_full_disk(folder, options):
     full_disk = OSError(errno.ENOSPC, "No space left on device")
     with (
         mock.patch.object(FileSystemWriter, "write_data", side_effect=full_disk),
+        mock.patch.dict(os.environ),  # Lightning removes `WORLD_SIZE` at the end of a run.
         mock.patch.object(os, "_exit", sys.exit),
         pytest.raises(SystemExit, match="1"),
     ):
