@@ -26,6 +26,7 @@ def long_session(tokens: int, **changes: Any) -> Case:
 
 _WIDE = partial(long_session, shape="Qwen3-8B, small vocabulary", layers=2, max_tokens=1024)
 _NARROW = partial(long_session, layers=4, max_tokens=8192)
+_SPLIT = partial(long_session, shape="Qwen3-0.6B, small vocabulary", layers=6, max_tokens=32_768)
 _GPU = partial(long_session, shape="Qwen3-8B", layers=36, device="cuda", max_tokens=32_768)
 
 SUITES = {
@@ -37,7 +38,7 @@ SUITES = {
         "wide_4096_A": replace(_WIDE(4096), contenders=("A",)),
         "wide_2048_within_budget": _WIDE(2048, max_tokens=2100),
         # Context parallelism.
-        **{f"split_{ranks}": _NARROW(8000, shape="Qwen3-0.6B, small vocabulary", ranks=ranks) for ranks in (1, 2, 4)},
+        **{f"split_{ranks}": _SPLIT(3000, ranks=ranks) for ranks in (1, 2, 4)},
         # Other shapes, for the estimate.
         "smollm2_short": _NARROW(2000, layers=12),
         "smollm2_tiled": _NARROW(8000, max_tokens=2048),

@@ -19,7 +19,7 @@ from rwx_lightning.distributed.rank_processes import run_ranks
 from rwx_lightning.distributed.sharding import local
 from rwx_lightning.errors import RankError
 from rwx_lightning.learning import chunks
-from rwx_lightning.models import token_tiles
+from rwx_lightning.models import activations, token_tiles
 from rwx_lightning.run_folder import RunFolder
 from tests.commands import in_process, refusal
 from tests.harness import POST_DATA, POST_LOSS, assert_exact, fit
@@ -50,6 +50,7 @@ def check(folder, strategy, sessions, model, loss=None, data=None, **trainer):
 
 def compare_with_the_reference(folder):
     chunks._CPU_CHUNK = 7 * VOCABULARY
+    activations._MAX_ROOM = 1  # So that these short passes are computed again in the backward, exchanges and all.
     exact = partial(check, folder)
     sessions = [FAILED, *random_sessions(1, 2)]
     ema = {"teacher": "ema", "ema_decay": 0.5}

@@ -111,7 +111,7 @@ def test_the_probe_catches_a_kernel_with_no_backward(tmp_path, monkeypatch):
 def test_activation_checkpointing_does_not_attend_again(monkeypatch):
     model = tiny_model(num_hidden_layers=3).train()
     model.gradient_checkpointing_enable({"use_reentrant": False})
-    backbone = Backbone(model)
+    backbone = Backbone(model, max_tokens=8)
     hidden = backbone.states(build_tree([Span(np.arange(9, dtype=np.int32), 1, 9)]))
     monkeypatch.delattr(cpu, "flash_forward")
     with backbone.fitted():
@@ -122,7 +122,7 @@ def test_activation_checkpointing_does_not_attend_again(monkeypatch):
 def test_activation_checkpointing_does_not_repeat_a_layers_last_product(monkeypatch):
     model = tiny_model(lora=True)
     model.gradient_checkpointing_enable({"use_reentrant": False})
-    backbone = Backbone(model.train())
+    backbone = Backbone(model.train(), max_tokens=8)
     hidden = backbone.states(build_tree([Span(np.arange(9, dtype=np.int32), 1, 9)]))
     repeated = Mock(wraps=lora._add_frozen_term)
     monkeypatch.setattr(lora, "_add_frozen_term", repeated)

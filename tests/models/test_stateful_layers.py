@@ -43,8 +43,8 @@ def test_close_forks_under_activation_checkpointing(monkeypatch, device, seed, m
     monkeypatch.setattr(indexer, "_QUERIES_PER_CALL", 13)
     model = tiny_model(model_type).to(device).train()
     model.gradient_checkpointing_enable({"use_reentrant": False})
-    backbone = Backbone(model)
     spans = forking_spans(seed)
+    backbone = Backbone(model, max_tokens=len(build_tree(spans)))  # There is no room to spare a layer.
     rows = [torch.as_tensor(span.path[:-1], dtype=torch.long, device=device)[None] for span in spans]
     expected = torch.cat([backbone.decoder(input_ids=row, use_cache=False).last_hidden_state[0] for row in rows])
     direction = torch.randn_like(expected)
