@@ -41,7 +41,6 @@ SUITES = {
         **{f"split_{ranks}": _SPLIT(3000, ranks=ranks) for ranks in (1, 2, 4)},
         # Other shapes, for the estimate.
         "smollm2_short": _NARROW(2000, layers=12),
-        "smollm2_tiled": _NARROW(8000, max_tokens=2048),
         "glm5": _NARROW(4000, shape="narrow GLM-5", max_tokens=4096),
         "qwen3_5": _NARROW(4000, shape="narrow Qwen3.5", max_tokens=4096),
     },

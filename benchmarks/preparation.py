@@ -117,8 +117,8 @@ def answers(folder: Path) -> dict[str, float]:
 MEASUREMENTS = {
     "retail_tokens": (against_trl, "retail"),
     "airline_tokens": (against_trl, "airline"),
-    "retail_one_core": (on_one_core, "retail", 4000),
-    "retail_all_cores": (on_all_cores, "retail", 4000),
+    "retail_one_core": (on_one_core, "retail", 2000),
+    "retail_all_cores": (on_all_cores, "retail", 2000),
     "10000_sessions": (at_scale, 10_000),
     "100000_sessions": (at_scale, 100_000),
     "qwen2_5_turns": (by_turns, "qwen2_5", 12_000),
