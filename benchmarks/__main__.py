@@ -1,6 +1,5 @@
 """`make bench`: run a suite, one process per measurement, and write its figures, table and chart."""
 
-import argparse
 import json
 import math
 import platform
@@ -17,6 +16,7 @@ from typing import Any
 import torch
 
 from benchmarks import contender, preparation, report
+from benchmarks.options import suite_parser
 from benchmarks.setups import SHAPES, SUITES, Case
 
 HERE = Path(__file__).parent
@@ -43,11 +43,7 @@ def assert_same_update(case: Case, measured: dict[str, dict[str, float]]) -> Non
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", choices=SUITES, default="gpu" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--only", nargs="+", help="measure these cases again and keep the others' figures")
-    parser.add_argument("--workloads", type=Path, default=HERE.parents[1] / "shared/data/workloads")
-    parser.add_argument("--output", type=Path, default=HERE / "results")
+    parser = suite_parser(__doc__, SUITES)
     options = parser.parse_args()
     if not (options.workloads / "retail.jsonl").exists():
         parser.error(f"no retail.jsonl in {options.workloads}; docs/speed.md says what --workloads must hold")

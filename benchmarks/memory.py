@@ -1,6 +1,5 @@
 """`python -m benchmarks.memory`: what a step adds to the memory of a rank, beside peer A and `preview`'s estimate."""
 
-import argparse
 import json
 import os
 import re
@@ -13,11 +12,10 @@ from typing import Any
 import torch
 
 from benchmarks import contender, workloads
+from benchmarks.options import suite_parser
 from benchmarks.setups import Case
 from rwx_lightning.distributed.launch import rank_environments
 from rwx_lightning.distributed.rank_processes import run_ranks
-
-HERE = Path(__file__).parent
 
 
 def long_session(tokens: int, **changes: Any) -> Case:
@@ -90,12 +88,7 @@ def of_fullest_rank(case: Case, workload_folder: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", choices=SUITES, default="gpu" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--only", nargs="+", help="measure these cases again and keep the others' figures")
-    parser.add_argument("--workloads", type=Path, default=HERE.parents[1] / "shared/data/workloads")
-    parser.add_argument("--output", type=Path, default=HERE / "results")
-    options = parser.parse_args()
+    options = suite_parser(__doc__, SUITES).parse_args()
     os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # So that glibc returns each tensor's memory when it is freed.
 
     path = options.output / f"memory_{options.suite}.json"
